@@ -1,0 +1,18 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+SITES = 10
+ALPHA = 0.5
+
+StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
+Folder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder with patients.csv.")]
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder.")]
+RunFolder = Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the results.")]
+Sites = Annotated[int, typer.Option(metavar="N", help="How many hospitals to simulate.")]
+Alpha = Annotated[float, typer.Option(help="Dirichlet skew: lower makes sites differ more.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+TaskName = Annotated[str | None, typer.Option(metavar="NAME", help="A task of the study.")]

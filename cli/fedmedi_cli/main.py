@@ -1,0 +1,62 @@
+"""The entry point, and how failures become exit statuses."""
+
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from fedmedi.errors import FedMediError, InputError
+from fedmedi_cli import certs, data, federation, models
+from fedmedi_cli.terminal import shown_logs
+
+app = typer.Typer(
+    help="Hospitals train one diabetes model together, and no record leaves a hospital.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Typer's tracebacks can show variables, and those hold patient data.
+    pretty_exceptions_enable=False,
+)
+app.command()(federation.demo)
+app.command()(data.init)
+app.add_typer(data.app, name="data")
+app.command()(federation.simulate)
+app.add_typer(certs.app, name="certs")
+app.command()(federation.server)
+app.command()(federation.client)
+app.command()(models.predict)
+app.command()(models.evaluate)
+app.command()(models.calibrate)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(version("fedmediformer"))
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    # As an exception, a request to stop also removes sockets, keys and site processes.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        with shown_logs():
+            app(prog_name="fedmedi")
+    except FedMediError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        typer.echo(f"Error: {place}{error.strerror or error}.", err=True)
+        bad_path = (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError)
+        sys.exit(2 if isinstance(error, bad_path) else 1)

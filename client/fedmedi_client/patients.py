@@ -1,0 +1,148 @@
+"""A site's inputs to each kind of sum, worked out from its patients."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+
+from fedmedi import statistics as study_statistics
+from fedmedi.arrays import Array, Blocks
+from fedmedi.config.study import Study
+from fedmedi.data.cohort import Cohort
+from fedmedi.data.holdout import assign_parts
+from fedmedi.dialogue import HeldOut, Payload, Question
+from fedmedi.evaluation import Scored, score
+from fedmedi.layouts import layouts
+from fedmedi.models.network import Network
+from fedmedi.secure_sum.fixed_point import Terms, coarsen, encode_mean, encode_totals
+from fedmedi.statistics import Statistics
+from fedmedi.tasks import task_kinds
+from fedmedi.tasks.base import Readout
+from fedmedi.training.device import Device
+from fedmedi.training.examples import Examples, head_outputs
+from fedmedi.training.loop import Trainer
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Part:
+    """The labelled patients of one part, under the federation's preprocessing."""
+
+    study: Study
+    cohort: Cohort
+    statistics: Statistics
+
+    @cached_property
+    def examples(self) -> Examples:
+        return Examples.prepare(self.study, self.statistics.preprocessing, self.cohort)
+
+    @cached_property
+    def tasks(self) -> list[str]:
+        return [task for task in self.study.tasks if self.examples.labelled(task).any()]
+
+    @cached_property
+    def training_readouts(self) -> dict[str, Readout]:
+        """Shifted to this site's prevalence, which the shared weights then need not learn."""
+        readouts = dict(self.statistics.readouts)
+        for task in self.tasks if self.study.federation.label_skew_correction else []:
+            kind, prior = task_kinds(self.study)[task], readouts[task]
+            labels = self.cohort.labels[task][self.examples.labelled(task).numpy()]
+            intercept = prior.intercept + kind.skew(kind.count(labels), prior)
+            readouts[task] = prior.model_copy(update={"intercept": intercept.tolist()})
+        return readouts
+
+
+class Patients:
+    def __init__(self, study: Study, cohort: Cohort) -> None:
+        self._study, self._device = study, Device.best()
+        self._cohort = cohort.take(np.flatnonzero(cohort.has_label()))
+        self._parts = assign_parts(study, self._cohort.ids["patient_id"], "site")
+        self._network = Network(study, study.architecture).to(self._device.kind)
+        self._layouts = layouts(study, self._network)
+        self._part = lru_cache(maxsize=2)(self._prepare)
+        self._weights = lru_cache(maxsize=1)(self._weigh)
+
+    def layout(self, question: Question) -> dict[str, int]:
+        return self._layouts[question.purpose]
+
+    def holds(self, question: Question, statistics: bytes) -> Collection[str]:
+        match question.purpose:
+            case "statistics":
+                return self._counts(question.held_out).keys()
+            case "weights" | "update":
+                return self._weights(question.held_out, statistics).keys()
+        return self._evaluated_part(question, statistics).tasks
+
+    def terms(self, question: Question, statistics: bytes, payload: Payload, seed: int) -> Terms:
+        match question.purpose:
+            case "statistics":
+                return encode_totals(self._counts(question.held_out))
+            case "weights":
+                weights = self._weights(question.held_out, statistics)
+                return encode_totals({name: np.array([w]) for name, w in weights.items()})
+            case "update":
+                return self._update(question, statistics, payload["model"], seed)
+        part = self._evaluated_part(question, statistics)
+        scored = self._score(part, payload["model"])
+        if question.purpose == "comparison":
+            rival = self._score(part, payload["rival"])
+            return encode_totals({task: _gain(own, rival[task]) for task, own in scored.items()})
+        sums = {task: own.sums() for task, own in scored.items()}
+        if question.purpose == "test":
+            sums = {t: np.append(sums[t], own.resampled_sums(seed)) for t, own in scored.items()}
+        return encode_totals(sums)
+
+    def _update(self, question: Question, statistics: bytes, model: bytes, seed: int) -> Terms:
+        part, network = self._part("train", question.held_out, statistics), self._network
+        start = np.frombuffer(model, dtype="<f4")
+        network.load_flat(start)
+        trainer = Trainer(self._study, part.training_readouts, self._device)
+        trainer.train(network, part.examples, seed)
+        progress = {"progress": (question.round, self._study.federation.rounds)}
+        logger.info(
+            "Round %d: trained on %d rows", question.round, len(part.cohort), extra=progress
+        )
+        delta, weights = network.flat() - start, self._weights(question.held_out, statistics)
+        deltas = {name: delta[network.layout[name]] for name in weights}
+        return encode_mean(deltas, weights, question.total_weights)
+
+    def _score(self, part: Part, model: bytes) -> dict[str, Scored]:
+        self._network.load_flat(np.frombuffer(model, dtype="<f4"))
+        outputs = head_outputs(self._network, part.examples, part.tasks)
+        return score(self._study, part.statistics.readouts, outputs, part.cohort)
+
+    def _weigh(self, held_out: HeldOut, statistics: bytes) -> dict[str, int]:
+        """For each block that this site trains, its rows labelled for a task that uses it."""
+        part = self._part("train", held_out, statistics)
+        rows: dict[str, torch.Tensor] = defaultdict(lambda: torch.tensor(False))
+        for task in part.tasks:
+            own = part.examples.labelled(task)
+            for block in self._network.trained_blocks(part.examples.take(own).inputs, task):
+                rows[block] = rows[block] | own
+        return {block: coarsen(int(own.sum())) for block, own in rows.items()}
+
+    def _counts(self, held_out: HeldOut) -> Blocks:
+        return study_statistics.count(self._study, self._members("train", held_out))
+
+    def _evaluated_part(self, question: Question, statistics: bytes) -> Part:
+        name = "test" if question.purpose == "test" else "validation"
+        return self._part(name, question.held_out, statistics)
+
+    def _prepare(self, name: str, held_out: HeldOut, statistics: bytes) -> Part:
+        members = self._members(name, held_out)
+        return Part(self._study, members, Statistics.model_validate_json(statistics))
+
+    def _members(self, name: str, held_out: HeldOut) -> Cohort:
+        parts = np.where(np.isin(self._parts, held_out), self._parts, "train")
+        return self._cohort.take(np.flatnonzero(parts == name))
+
+
+def _gain(model: Scored, rival: Scored) -> Array:
+    """Only the difference leaves, so a model is never evaluated over two sets of sites."""
+    weight = coarsen(len(model.labels))
+    return np.array([weight, weight * (rival.loss() - model.loss())])

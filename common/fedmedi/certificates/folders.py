@@ -1,0 +1,149 @@
+"""The folders that `fedmedi certs` makes and changes."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from fedmedi.certificates.authority import Authority, new_key, subject
+from fedmedi.certificates.credentials import (
+    AUTHORITY_FILE,
+    MAX_PEM_BYTES,
+    REVOCATIONS_FILE,
+    Identity,
+    read_certificate,
+)
+from fedmedi.certificates.trust import SITE_NAME, common_name
+from fedmedi.errors import InputError, nearest
+from fedmedi.files import new_folder, read_bytes, write_atomically
+
+REQUEST_FILE = "site.csr"
+_PEM = serialization.Encoding.PEM
+
+Public = x509.Certificate | x509.CertificateRevocationList | x509.CertificateSigningRequest
+
+
+def init(folder: Path, hosts: Sequence[str]) -> None:
+    """Make `authority/` and `server/`. The server's folder never holds the authority's key."""
+    authority, key = Authority.create(), new_key()
+    certificate = authority.certify("server", key.public_key(), "server", hosts)
+    revocations = authority.revocation_list([])
+    with new_folder(folder / "authority") as own, new_folder(folder / "server") as server:
+        _write_key(own / "ca.key", authority.identity.key)
+        _write_key(server / "server.key", key)
+        _write(server / "server.crt", certificate)
+        for draft in (own, server):
+            _write(draft / AUTHORITY_FILE, authority.identity.certificate)
+            _write(draft / REVOCATIONS_FILE, revocations)
+
+
+def issue(folder: Path, site: str) -> Path:
+    """A site's key and certificate, both made here. A real site keeps its key to itself."""
+    key = new_key()
+    with new_folder(folder / _site_name(site)) as draft:
+        _certify(folder, site, key.public_key(), draft)
+        _write_key(draft / "site.key", key)
+    return folder / site
+
+
+def request(folder: Path, site: str) -> str:
+    """Make a key and a request to sign it. Returns the key's fingerprint."""
+    key = new_key()
+    builder = x509.CertificateSigningRequestBuilder().subject_name(subject(_site_name(site)))
+    with new_folder(folder) as draft:
+        _write_key(draft / "site.key", key)
+        _write(draft / REQUEST_FILE, builder.sign(key, hashes.SHA256()))
+    return _fingerprint(key.public_key())
+
+
+def sign(folder: Path, request_path: Path, out: Path) -> tuple[str, str]:
+    """Returns the site's name and its key's fingerprint. Nothing else in the request counts."""
+    try:
+        signing_request = x509.load_pem_x509_csr(read_bytes(request_path, MAX_PEM_BYTES))
+        key = signing_request.public_key() if signing_request.is_signature_valid else None
+    except ValueError:
+        key = None
+    if not (isinstance(key, ec.EllipticCurvePublicKey) and isinstance(key.curve, ec.SECP256R1)):
+        raise InputError(f"{request_path}: is no request from `fedmedi certs request`. Ask again.")
+    site = _site_name(common_name(signing_request.subject))
+    with new_folder(out) as draft:
+        _certify(folder, site, key, draft)
+    return site, _fingerprint(key)
+
+
+def revoke(folder: Path, site: str) -> Path:
+    """Revoke every certificate of a site. Returns the list that the server needs."""
+    authority, issued = _open(folder), _issued(folder)
+    serials = [held.serial_number for held in issued if common_name(held.subject) == site]
+    if not serials:
+        hint = nearest(site, {common_name(held.subject) for held in issued})
+        raise InputError(f"{folder}: no certificate was issued to {site!r}.{hint}")
+    revocations = authority.revocation_list([*_revoked(folder), *serials])
+    _write(folder / "authority" / REVOCATIONS_FILE, revocations)
+    if (folder / "server").is_dir():
+        _write(folder / "server" / REVOCATIONS_FILE, revocations)
+    return folder / "authority" / REVOCATIONS_FILE
+
+
+def _certify(folder: Path, site: str, key: ec.EllipticCurvePublicKey, out: Path) -> None:
+    authority, revoked = _open(folder), _revoked(folder)
+    for held in _issued(folder):
+        taken = common_name(held.subject) == site and held.serial_number not in revoked
+        if taken and held.public_key() != key:
+            raise InputError(
+                f"{folder}: {site!r} already has a certificate for another key. Choose another "
+                f"name, or first run: fedmedi certs revoke {folder} {site}"
+            )
+    certificate = authority.certify(site, key, "site")
+    _write(folder / "authority" / "issued" / f"{certificate.serial_number:x}.crt", certificate)
+    _write(out / "site.crt", certificate)
+    _write(out / AUTHORITY_FILE, authority.identity.certificate)
+
+
+def _open(folder: Path) -> Authority:
+    own = folder / "authority"
+    if not own.is_dir():
+        raise InputError(f"{folder}: has no authority/. Give the folder of `fedmedi certs init`.")
+    return Authority(Identity.read(own / AUTHORITY_FILE, own / "ca.key"))
+
+
+def _issued(folder: Path) -> list[x509.Certificate]:
+    return [read_certificate(path) for path in (folder / "authority" / "issued").glob("*.crt")]
+
+
+def _revoked(folder: Path) -> set[int]:
+    path = folder / "authority" / REVOCATIONS_FILE
+    try:
+        return {entry.serial_number for entry in x509.load_pem_x509_crl(read_bytes(path))}
+    except ValueError:
+        raise InputError(f"{path}: is damaged. Restore it from the server's copy.") from None
+
+
+def _site_name(name: str) -> str:
+    if not SITE_NAME.fullmatch(name) or name in ("authority", "server"):
+        raise InputError(
+            f"{name!r} cannot name a site. Use up to 63 lower-case letters, digits, dots and "
+            "hyphens, as in hospital-01, and neither 'server' nor 'authority'."
+        )
+    return name
+
+
+def _fingerprint(key: ec.EllipticCurvePublicKey) -> str:
+    digest = hashes.Hash(hashes.SHA256())
+    digest.update(
+        key.public_bytes(
+            serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
+        )
+    )
+    return digest.finalize()[:16].hex(" ", 2)
+
+
+def _write(path: Path, item: Public) -> None:
+    write_atomically(path, item.public_bytes(_PEM), mode=0o644)
+
+
+def _write_key(path: Path, key: ec.EllipticCurvePrivateKey) -> None:
+    pem = key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    write_atomically(path, pem, mode=0o600)

@@ -1,0 +1,1 @@
+"""The study file, which all parties share, and each site's own `site.toml`."""

@@ -1,0 +1,202 @@
+"""The study: what is learnt, from which columns, and how the federation runs."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from fedmedi.config.presets import PRESETS, Architecture
+from fedmedi.config.settings import Settings, read_settings
+from fedmedi.data.spelling import column_key, value_key
+from fedmedi.errors import InputError, listing, nearest
+
+ID_COLUMNS = ("patient_id", "record_id")
+
+
+def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
+    keys = [value_key(value) for value in values]
+    if "" in keys or len(set(keys)) < len(keys):
+        raise ValueError("the values must not be empty, and must differ in more than letter case.")
+    return values
+
+
+Value = Annotated[str, BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) else v)]
+Values = Annotated[tuple[Value, ...], Field(max_length=5000), AfterValidator(_distinct)]
+
+
+class Feature(Settings):
+    kind: Literal["number", "category"] = "number"
+    column: str | None = None
+    unit: str | None = None
+    range: tuple[float, float] | None = None
+    values: Values = ()
+    fixed: bool = False
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.kind == "category" and not self.values:
+            raise ValueError('a category needs its values, as in values = ["no", "yes"].')
+        if self.kind == "category" and (self.range or self.unit):
+            raise ValueError("a category has no range or unit. Remove them.")
+        if self.kind == "number" and self.values:
+            raise ValueError('only a category has values. Add kind = "category".')
+        if self.range and self.range[0] >= self.range[1]:
+            raise ValueError("the range must be [lowest, highest].")
+        return self
+
+
+class Task(Settings):
+    kind: Literal["binary", "multiclass", "ordinal", "multilabel", "regression"] = "binary"
+    label: str
+    values: Values = ()
+    inputs: Annotated[tuple[Literal["clinical"], ...], Field(min_length=1)] = ("clinical",)
+    exclude: tuple[str, ...] = ()
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.kind == "binary" and len(self.values) not in (0, 2):
+            raise ValueError("a binary task takes values = [negative, positive], or none.")
+        if self.kind == "regression" and self.values:
+            raise ValueError("a regression task has no values. Remove them.")
+        if self.kind not in ("binary", "regression") and not 2 <= len(self.values) <= 100:
+            raise ValueError(f"a {self.kind} task needs 2 to 100 values, as in values = [0, 1, 2].")
+        return self
+
+
+class ModelChoice(Settings):
+    preset: Literal["compact", "paper"] = "compact"
+
+
+class Training(Settings):
+    local_epochs: int = Field(1, ge=1, le=1000)
+    min_steps: int = Field(8, ge=1, le=100_000)
+    batch_size: int = Field(256, ge=1)
+    learning_rate: float = Field(3e-3, gt=0, le=1)
+    weight_decay: float = Field(0.01, ge=0)
+
+
+class Federation(Settings):
+    rounds: int = Field(60, ge=1, le=100_000)
+    patience: int = Field(10, ge=1)
+    fraction: float = Field(0.8, gt=0, le=1)
+    min_sites: int = Field(3, ge=3, le=250)
+    proximal: float = Field(0.0, ge=0)
+    server_momentum: float = Field(0.0, ge=0, lt=1)
+    averaging: float = Field(0.7, ge=0, lt=1)
+    label_skew_correction: bool = True
+    join_seconds: float = Field(3600, gt=0, le=30 * 86400)
+    rejoin_seconds: float = Field(300, gt=0, le=30 * 86400)
+    silence_seconds: float = Field(60, ge=2, le=86400)
+    reply_seconds: float = Field(300, gt=0, le=86400)
+    work_seconds: float = Field(86400, gt=0, le=30 * 86400)
+
+
+class Shares(Settings):
+    validation: float = Field(0.15, gt=0, le=0.4)
+    test: float = Field(0.15, gt=0, le=0.4)
+
+
+class Study(Settings):
+    name: str = "study"
+    seed: int = Field(42, ge=0, lt=2**63)
+    simulated: bool = False
+    features: dict[str, Feature] = {}
+    tasks: Annotated[dict[str, Task], Field(min_length=1, max_length=100)]
+    model: ModelChoice = ModelChoice()
+    training: Training = Training()
+    federation: Federation = Federation()
+    split: Shares = Shares()
+
+    @classmethod
+    def read(cls, path: Path) -> "Study":
+        return read_settings(path, cls)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_preset(cls, content: Any) -> Any:
+        match content:
+            case {"model": {"preset": str(preset)}} if preset in PRESETS:
+                for table, defaults in PRESETS[preset].defaults.items():
+                    if isinstance(chosen := content.get(table, {}), dict):
+                        content = content | {table: defaults | chosen}
+        return content
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        limit = PRESETS[self.model.preset].max_features
+        if len(self.features) > limit:
+            raise ValueError(
+                f"the {self.model.preset} preset takes at most {limit} features, and "
+                f"[features] lists {len(self.features)}. Remove some."
+            )
+        owners = {column_key(name): "the id" for name in ID_COLUMNS}
+        for name in self.features:
+            owner = owners.setdefault(column_key(self.column(name)), f"'features.{name}'")
+            if owner != f"'features.{name}'":
+                raise ValueError(f"'features.{name}' reads the same column as {owner}. Remove it.")
+        for name, task in self.tasks.items():
+            for excluded in task.exclude:
+                if excluded not in self.features:
+                    raise ValueError(
+                        f"'tasks.{name}.exclude' names {excluded!r}, which is not under "
+                        f"[features]. Correct or remove it.{nearest(excluded, self.features)}"
+                    )
+            if not self.visible_features(name):
+                raise ValueError(f"'tasks.{name}' sees no feature. List some under [features].")
+        return self
+
+    @property
+    def architecture(self) -> Architecture:
+        return PRESETS[self.model.preset].architecture
+
+    @property
+    def modalities(self) -> list[str]:
+        return sorted({name for task in self.tasks.values() for name in task.inputs})
+
+    def column(self, feature: str) -> str:
+        return self.features[feature].column or feature
+
+    def visible_features(self, task: str) -> list[str]:
+        """What a task may see, by name. Its own label is never among them."""
+        label = column_key(self.tasks[task].label)
+        return [
+            name
+            for name in sorted(self.features)
+            if name not in self.tasks[task].exclude
+            and label not in (column_key(name), column_key(self.column(name)))
+        ]
+
+    def choose_task(self, name: str | None) -> str:
+        if name is None and len(self.tasks) == 1:
+            return next(iter(self.tasks))
+        if name is None or name not in self.tasks:
+            problem = "Name a task" if name is None else f"There is no task {name!r}"
+            hint = nearest(name or "", self.tasks)
+            raise InputError(f"{problem}. This model has: {listing(self.tasks)}.{hint}")
+        return name
+
+    def canonical(self) -> str:
+        """The same text for the same settings, whatever the file's order and comments."""
+        return json.dumps(self.model_dump(mode="json"), sort_keys=True)
+
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.canonical().encode()).digest()
+
+    def differences(self, canonical: str) -> list[str]:
+        """How the server's study, in canonical form, differs from this one."""
+        return list(_differences("", json.loads(self.canonical()), json.loads(canonical)))
+
+
+def _differences(place: str, here: Any, there: Any) -> Iterator[str]:
+    if isinstance(here, dict) and isinstance(there, dict):
+        for key in sorted(here.keys() | there.keys()):
+            yield from _differences(f"{place}.{key}".lstrip("."), here.get(key), there.get(key))
+    elif here != there:
+        yield f"{place!r} is {_show(here)} here and {_show(there)} at the server"
+
+
+def _show(value: Any) -> str:
+    return "not set" if value is None else "set" if isinstance(value, dict) else json.dumps(value)

@@ -1,0 +1,31 @@
+"""A study as TOML that is pleasant to edit: one line for each feature."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+def study_text(study: Mapping[str, Any], notes: Iterable[str] = ()) -> str:
+    """`study` has plain settings, `features` and `tasks`. The notes become comments."""
+    lines = [f"# {' '.join(note.split())}" for note in notes]
+    lines += _pairs({key: value for key, value in study.items() if not isinstance(value, dict)})
+    lines += ["", "[features]", *_pairs(study["features"])]
+    for name, task in study["tasks"].items():
+        lines += ["", f"[tasks.{_key(name)}]", *_pairs(task)]
+    return "\n".join(lines) + "\n"
+
+
+def _pairs(table: Mapping[str, Any]) -> list[str]:
+    return [f"{_key(key)} = {_value(value)}" for key, value in table.items()]
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else _value(name)
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"{{ {', '.join(_pairs(value))} }}"
+    # JSON's strings, numbers and lists are TOML's too, but for this one character.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

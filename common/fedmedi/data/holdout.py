@@ -1,0 +1,29 @@
+"""Which patients are for training, validation and test."""
+
+import hashlib
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from fedmedi.arrays import Array
+from fedmedi.config.study import Study
+
+Part = Literal["train", "validation", "test"]
+
+
+def stable_fractions(patient_ids: "pd.Series[str]", seed: int, purpose: str) -> Array:
+    """A number in [0, 1) that depends on the id alone, so adding patients moves nobody."""
+    prefix = f"{purpose}\n{seed}\n"
+    digests = b"".join(
+        hashlib.sha256((prefix + patient).encode()).digest()[:8] for patient in patient_ids.tolist()
+    )
+    return (np.frombuffer(digests, dtype=">u8") >> 11) / 2.0**53
+
+
+def assign_parts(study: Study, patient_ids: "pd.Series[str]", purpose: str) -> Array:
+    """Each row's part. Splits made for different purposes are independent of each other."""
+    shares = study.split
+    fractions = stable_fractions(patient_ids, study.seed, purpose)
+    position = np.digitize(fractions, [shares.test, shares.test + shares.validation])
+    return np.take(["test", "validation", "train"], position)

@@ -1,0 +1,131 @@
+"""One folder dealt out to simulated hospitals that differ in labels, demographics and size."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedmedi.arrays import Array
+from fedmedi.config.study import Study
+from fedmedi.data.cohort import Cohort
+from fedmedi.data.holdout import assign_parts, stable_fractions
+from fedmedi.data.labels import label_cells
+from fedmedi.data.tables import write_table
+from fedmedi.errors import InputError
+from fedmedi.files import new_folder
+from fedmedi.modalities import MODALITIES
+
+MIN_SITE_PATIENTS = 20
+MAX_SITES = 1000
+
+
+@dataclass(frozen=True)
+class Split:
+    cohort: Cohort
+    parts: Array
+    sites: Array
+    """Each row's site. Held-out rows have one too: the site whose patients they resemble."""
+
+    def rows(self, part: str, site: str | None = None) -> Array:
+        return np.flatnonzero((self.parts == part) & ((self.sites == site) if site else True))
+
+    def folders(self) -> dict[str, Array]:
+        rows = {f"sites/{name}": self.rows("train", name) for name in self.site_names}
+        return rows | {part: self.rows(part) for part in ("validation", "test")}
+
+    @property
+    def site_names(self) -> list[str]:
+        return sorted(set(self.sites.tolist()))
+
+
+def plan_split(study: Study, cohort: Cohort, sites: int, alpha: float) -> Split:
+    if not (1 <= sites <= MAX_SITES and 0 < alpha < np.inf):
+        raise InputError(f"--sites must be from 1 to {MAX_SITES}, and --alpha above 0.")
+    patient_of_row, patient_ids = pd.factorize(cohort.ids["patient_id"])
+    patients = cohort.take(np.unique(patient_of_row, return_index=True)[1])
+    parts = assign_parts(study, pd.Series(patient_ids), "central")
+    training = parts == "train"
+    if training.sum() < sites * MIN_SITE_PATIENTS or len(set(parts)) < 3:
+        raise InputError(
+            f"{cohort.report.file}: {training.sum()} training patients are too few for {sites} "
+            f"sites of at least {MIN_SITE_PATIENTS}, beside validation and test patients. Add "
+            f"patients, or pass --sites {max(1, training.sum() // MIN_SITE_PATIENTS)} or fewer."
+        )
+    site_of = _draw_sites(study, patients, sites, alpha)
+    order = stable_fractions(patients.ids["patient_id"], study.seed, "top-up")
+    _top_up(site_of, training, order, sites)
+    names = np.array([f"hospital-{n:0{max(2, len(str(sites)))}}" for n in range(1, sites + 1)])
+    return Split(cohort, parts[patient_of_row], names[site_of[patient_of_row]])
+
+
+def write_split(study: Study, split: Split, out: Path) -> None:
+    """Write `sites/hospital-NN`, `validation`, `test` and `assignment.csv` under `out`."""
+    table = _in_study_terms(study, split.cohort)
+    with new_folder(out) as draft:
+        for name, chosen in split.folders().items():
+            write_table(table.iloc[chosen], draft / name / "patients.csv")
+        assignment = split.cohort.ids.assign(part=split.parts, site=split.sites)
+        write_table(assignment, draft / "assignment.csv")
+
+
+def _draw_sites(study: Study, patients: Cohort, sites: int, alpha: float) -> Array:
+    """Each label class is dealt by its own Dirichlet draw, which also skews the sizes."""
+
+    def shares(kind: int, groups: Array, concentration: float) -> Array:
+        draws = [
+            np.random.default_rng([study.seed, kind, group]).dirichlet([concentration] * sites)
+            for group in range(groups.max() + 1)
+        ]
+        return np.array(draws)[groups] + 1e-12
+
+    # Hospitals differ less in who their patients are than in what they have.
+    odds = shares(0, _label_groups(study, patients), alpha)
+    odds *= shares(1, _demographic_groups(study, patients), 4 * alpha)
+    bounds = np.cumsum(odds, axis=1) / odds.sum(axis=1, keepdims=True)
+    fractions = stable_fractions(patients.ids["patient_id"], study.seed, "site")
+    return np.asarray((fractions[:, None] >= bounds[:, :-1]).sum(axis=1))
+
+
+def _label_groups(study: Study, patients: Cohort) -> Array:
+    name, task = next(iter(study.tasks.items()))
+    return _groups(patients.labels[name][:, 0], is_number=task.kind == "regression")
+
+
+def _demographic_groups(study: Study, patients: Cohort) -> Array:
+    groups = np.zeros(len(patients), dtype=int)
+    for name, values in zip(sorted(study.features), patients.inputs["clinical"].T, strict=True):
+        if name.lower() in ("age", "age_band", "sex"):
+            own = _groups(values, is_number=study.features[name].kind == "number")
+            groups = groups * (own.max() + 1) + own
+    return groups
+
+
+def _groups(values: Array, is_number: bool) -> Array:
+    """0 for a missing value, then a group for each category or each third of the numbers."""
+    known = ~np.isnan(values)
+    if is_number and known.any():
+        values = np.digitize(values, np.quantile(values[known], [1 / 3, 2 / 3]))
+    return np.where(known, values + 1, 0).astype(int)
+
+
+def _top_up(site_of: Array, training: Array, order: Array, sites: int) -> None:
+    """Move training patients from the largest site until every site has the minimum."""
+    sizes = np.bincount(site_of[training], minlength=sites)
+    while sizes.min() < MIN_SITE_PATIENTS:
+        small, large = sizes.argmin(), sizes.argmax()
+        count = min(MIN_SITE_PATIENTS - sizes[small], sizes[large] - MIN_SITE_PATIENTS)
+        donors = np.flatnonzero(training & (site_of == large))
+        site_of[donors[np.argsort(order[donors])[:count]]] = small
+        sizes[small] += count
+        sizes[large] -= count
+
+
+def _in_study_terms(study: Study, cohort: Cohort) -> pd.DataFrame:
+    """The checked values, so that the parts need no site.toml. Other columns are left behind."""
+    cells = {
+        task.label: label_cells(task, cohort.labels[name]) for name, task in study.tasks.items()
+    }
+    for name in study.modalities:
+        cells = cells | MODALITIES[name].cells(study, cohort.inputs[name])
+    return pd.concat([cohort.ids, pd.DataFrame(cells)], axis=1)

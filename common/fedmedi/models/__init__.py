@@ -1,0 +1,1 @@
+"""The network: an encoder for each modality, their fusion, and a head for each task."""

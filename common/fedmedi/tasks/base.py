@@ -1,0 +1,89 @@
+"""What the rest of the product needs from a kind of task."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+from scipy.sparse import csr_array
+from torch import Tensor
+
+from fedmedi.arrays import Array
+from fedmedi.config.study import Task
+
+
+class Readout(BaseModel):
+    """Turns a head's output into scores: log-odds, or a value in the label's unit."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    intercept: list[float]
+    scale: float = 1.0
+    thresholds: list[float] = []
+    """For each yes-or-no output, the probability from which a patient is flagged."""
+
+    def scores(self, outputs: Array) -> Array:
+        return np.asarray(outputs.astype(np.float64) * self.scale + self.intercept)
+
+
+class UnusableLabels(Exception):
+    """The labels leave nothing to learn or to fit. The text continues from "the labels"."""
+
+
+@dataclass(frozen=True)
+class TaskKind(ABC):
+    """`labels` and `scores` are [rows, columns], and hold labelled rows only."""
+
+    task: Task
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int: ...
+
+    @abstractmethod
+    def count(self, labels: Array) -> Array:
+        """Summable statistics, of one length for any number of rows."""
+
+    @abstractmethod
+    def prior(self, counts: Array) -> Readout:
+        """The readout under which a zero output is the best guess. Raises `UnusableLabels`."""
+
+    @abstractmethod
+    def skew(self, own_counts: Array, prior: Readout) -> Array:
+        """How far a site's labels lie from the federation's, in scores."""
+
+    @abstractmethod
+    def loss(self, scores: Tensor, labels: Tensor, readout: Readout) -> Tensor:
+        """[rows]."""
+
+    @abstractmethod
+    def predictions(self, scores: Array) -> dict[str, Array]: ...
+
+    @abstractmethod
+    def evidence(self, scores: Array, labels: Array, readout: Readout, exact: bool) -> csr_array:
+        """[rows, cells], whose column sums are all that `metrics` and `refit` need.
+
+        Unless `exact`, the cells are the same for any rows, so that sites' sums can be added.
+        """
+
+    @abstractmethod
+    def metrics(self, sums: Array, readout: Readout) -> dict[str, float]:
+        """NaN stands for a metric that these rows leave undefined."""
+
+    @abstractmethod
+    def refit(self, sums: Array, readout: Readout, slope: bool) -> Readout:
+        """Fit the intercept, the threshold and, if asked, the slope to inexact `evidence`."""
+
+    @property
+    def evidence_size(self) -> int:
+        readout = Readout(intercept=[0.0] * self.outputs, thresholds=[0.5] * self.outputs)
+        scores = np.empty((0, self.outputs))
+        return int(self.evidence(scores, self.no_labels, readout, exact=False).shape[1])
+
+    @property
+    def no_labels(self) -> Array:
+        return np.empty((0, self.outputs if self.task.kind == "multilabel" else 1))
+
+
+def ratio(numerator: float, denominator: float) -> float:
+    return float(numerator / denominator) if denominator > 0 else float("nan")

@@ -1,0 +1,3 @@
+"""The coordinator's side of a study."""
+
+import fedmedi  # noqa: F401  (turns Flower's telemetry off before Flower is imported)

@@ -1,0 +1,101 @@
+"""Where a model is validated and tested: on the server's folder, or at the sites."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from fedmedi.arrays import Array, Blocks
+from fedmedi.config.study import Study
+from fedmedi.data.cohort import Cohort
+from fedmedi.dialogue import Purpose
+from fedmedi.evaluation import Metrics, Scored, estimates, score
+from fedmedi.models.network import Network
+from fedmedi.statistics import Statistics
+from fedmedi.tasks import task_kinds
+from fedmedi.tasks.base import Readout
+from fedmedi.training.examples import Examples, head_outputs
+from fedmedi_server.consortium import Consortium
+
+Readouts = Mapping[str, Readout]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    gains: dict[str, float]
+    """For each task, how much lower the model's mean loss is than its rival's."""
+    metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+class Judge(Protocol):
+    """Models are flat weights. A task that cannot be scored is absent from a result."""
+
+    place: str
+
+    def compare(self, round_: int, model: Array, rival: Array) -> Verdict: ...
+
+    def evidence(self, model: Array) -> Blocks:
+        """The sums from which each task's readout is fitted."""
+
+    def test(self, model: Array, readouts: Readouts) -> Metrics: ...
+
+
+class CentralJudge:
+    place = "central"
+
+    def __init__(self, study: Study, cohort: Cohort, statistics: Statistics, net: Network) -> None:
+        self._study, self._cohort, self._priors = study, cohort, statistics.readouts
+        self._examples = Examples.prepare(study, statistics.preprocessing, cohort)
+        self._network = net
+        self._losses: list[tuple[Array, dict[str, float]]] = []
+
+    def compare(self, round_: int, model: Array, rival: Array) -> Verdict:
+        # The rival is the model or the rival of the round before.
+        before = next((losses for weights, losses in self._losses if weights is rival), None)
+        before = before or {t: own.loss() for t, own in self._score(rival, self._priors).items()}
+        scored = self._score(model, self._priors)
+        after = {task: own.loss() for task, own in scored.items()}
+        self._losses = [(rival, before), (model, after)]
+        return Verdict(
+            {task: before[task] - after[task] for task in after},
+            {t: own.kind.metrics(own.sums(exact=True), own.readout) for t, own in scored.items()},
+        )
+
+    def evidence(self, model: Array) -> Blocks:
+        return {task: own.sums() for task, own in self._score(model, self._priors).items()}
+
+    def test(self, model: Array, readouts: Readouts) -> Metrics:
+        scored = self._score(model, readouts)
+        return {task: own.estimates(self._study.seed) for task, own in scored.items()}
+
+    def _score(self, model: Array, readouts: Readouts) -> dict[str, Scored]:
+        self._network.load_flat(model)
+        outputs = head_outputs(self._network, self._examples, self._cohort.labels)
+        return score(self._study, readouts, outputs, self._cohort)
+
+
+@dataclass
+class FederatedJudge:
+    consortium: Consortium
+    statistics: Statistics
+    place: str = "federated"
+
+    def compare(self, round_: int, model: Array, rival: Array) -> Verdict:
+        """Each site scores both, so the verdict is fair whichever sites take part."""
+        sums = self._total("comparison", round_, self.statistics, model=model, rival=rival)
+        return Verdict({task: float(gain / weight) for task, (weight, gain) in sums.items()})
+
+    def evidence(self, model: Array) -> Blocks:
+        return self._total("validation", 0, self.statistics, model=model)
+
+    def test(self, model: Array, readouts: Readouts) -> Metrics:
+        kinds = task_kinds(self.consortium.members.study)
+        final = self.statistics.model_copy(update={"readouts": dict(readouts)})
+        metrics = {}
+        for task, flat in self._total("test", 0, final, model=model).items():
+            sums = flat.reshape(-1, kinds[task].evidence_size)
+            metrics[task] = estimates(kinds[task], readouts[task], sums[0], sums[1:])
+        return metrics
+
+    def _total(self, purpose: Purpose, round_: int, fitted: Statistics, **models: Array) -> Blocks:
+        payload = {name: weights.astype("<f4").tobytes() for name, weights in models.items()}
+        return self.consortium.total(self.consortium.topic(purpose, round_, fitted, payload))

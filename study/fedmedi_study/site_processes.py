@@ -1,0 +1,85 @@
+"""The site processes of a simulation. None outlives it, however it ends."""
+
+import logging
+import multiprocessing
+import multiprocessing.connection
+import multiprocessing.forkserver
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from multiprocessing.process import BaseProcess
+from typing import Self
+
+import torch
+
+from fedmedi.errors import FedMediError
+from fedmedi.link.tls import Address
+from fedmedi_client.run import run_site
+from fedmedi_client.site import SiteConfig
+
+logger = logging.getLogger(__name__)
+
+EXIT_SECONDS = 10.0
+LOG_FILE = "log.txt"
+
+
+class SiteProcesses:
+    def __init__(self) -> None:
+        # Sites fork from one process that imported PyTorch once, and that has no threads.
+        self._context = multiprocessing.get_context("forkserver")
+        self._context.set_forkserver_preload([__name__, "torch._dynamo"])
+        self._processes: dict[BaseProcess, SiteConfig] = {}
+
+    def __enter__(self) -> Self:
+        multiprocessing.forkserver.ensure_running()
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        deadline = time.monotonic() + (0 if failure else EXIT_SECONDS)
+        for process, config in self._processes.items():
+            process.join(max(0, deadline - time.monotonic()))
+            if process.exitcode != 0 and not failure:
+                logger.warning("%s failed: see %s", process.name, config.out / LOG_FILE)
+            process.terminate()
+        for process in self._processes:
+            process.join(EXIT_SECONDS)
+            process.kill()
+
+    def start(self, configs: Sequence[SiteConfig], server: Address) -> None:
+        threads = max(1, (os.cpu_count() or 1) // len(configs))
+        for config in configs:
+            process = self._context.Process(
+                target=_site_main, args=(config, server, threads), name=config.out.name, daemon=True
+            )
+            process.start()
+            self._processes[process] = config
+
+    def check(self) -> None:
+        """For while the sites start: one that has died will never join."""
+        for process, config in self._processes.items():
+            if not process.is_alive():
+                raise FedMediError(f"{process.name} did not start: see {config.out / LOG_FILE}.")
+
+
+def _site_main(config: SiteConfig, server: Address, threads: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    threading.Thread(target=_die_with_parent, daemon=True).start()
+    torch.set_num_threads(threads)
+    config.out.mkdir(parents=True)
+    layout = "%(asctime)s %(levelname)s %(message)s"
+    logging.basicConfig(filename=config.out / LOG_FILE, level=logging.INFO, format=layout)
+    try:
+        run_site(config, server)
+    except FedMediError as error:
+        logger.error("%s", error)
+        sys.exit(1)
+
+
+def _die_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
