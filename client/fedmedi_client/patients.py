@@ -18,7 +18,13 @@ from fedmedi.dialogue import HeldOut, Payload, Question
 from fedmedi.evaluation import Scored, score
 from fedmedi.layouts import layouts
 from fedmedi.models.network import Network
-from fedmedi.secure_sum.fixed_point import Terms, coarsen, encode_mean, encode_totals
+from fedmedi.secure_sum.fixed_point import (
+    Terms,
+    coarsen,
+    encode_mean,
+    encode_totals,
+    encode_weights,
+)
 from fedmedi.statistics import Statistics
 from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout
@@ -83,8 +89,7 @@ class Patients:
             case "statistics":
                 return encode_totals(self._counts(question.held_out))
             case "weights":
-                weights = self._weights(question.held_out, statistics)
-                return encode_totals({name: np.array([w]) for name, w in weights.items()})
+                return encode_weights(self._weights(question.held_out, statistics))
             case "update":
                 return self._update(question, statistics, payload["model"], seed)
         part = self._evaluated_part(question, statistics)

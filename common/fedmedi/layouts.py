@@ -5,7 +5,7 @@ from fedmedi.config.study import Study
 from fedmedi.dialogue import Purpose
 from fedmedi.evaluation import RESAMPLES
 from fedmedi.models.network import Network
-from fedmedi.secure_sum.fixed_point import mean_sizes
+from fedmedi.secure_sum.fixed_point import mean_sizes, weight_sizes
 from fedmedi.tasks import task_kinds
 
 
@@ -14,7 +14,7 @@ def layouts(study: Study, network: Network) -> dict[Purpose, dict[str, int]]:
     cells = {name: kind.evidence_size for name, kind in task_kinds(study).items()}
     return {
         "statistics": statistics.count_sizes(study),
-        "weights": dict.fromkeys(parameters, 1),
+        "weights": weight_sizes(parameters),
         "update": mean_sizes(parameters),
         "comparison": dict.fromkeys(cells, 2),
         "validation": cells,

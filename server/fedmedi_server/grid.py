@@ -14,14 +14,13 @@ from pathlib import Path
 from typing import Self
 
 import grpc
-from flwr.app import Error, Message, RecordDict
-from flwr.serverapp import Grid
+from flwr.app import Error, Message
 
 from fedmedi.certificates.credentials import Credentials
 from fedmedi.config.study import Study
 from fedmedi.link import flower_internals, frames
-from fedmedi.link.flower_internals import Run
 from fedmedi.link.tls import Address
+from fedmedi_server.base_grid import BaseGrid
 from fedmedi_server.listener import Listener
 
 logger = logging.getLogger(__name__)
@@ -43,12 +42,12 @@ class _Link:
         return int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:7])
 
 
-class LinkGrid(Grid):
+class LinkGrid(BaseGrid):
     """A node's id comes from its verified certificate, never from a message."""
 
     def __init__(self, study: Study, credentials: Credentials, listen: Address, limit: int) -> None:
+        super().__init__()
         self._study, self._limit = study, limit
-        self._run = flower_internals.become_server()
         self._changed = threading.Condition()
         self._links: dict[int, _Link] = {}
         self._replies: dict[str, frames.Spooled | Message] = {}
@@ -81,23 +80,6 @@ class LinkGrid(Grid):
                 link.outbox.put(None)
         self._server.stop(_GOODBYE_SECONDS).wait()
         self._sockets.cleanup()
-
-    def set_run(self, run: Run) -> None:
-        self._run = run
-
-    @property
-    def run(self) -> Run:
-        return self._run
-
-    def create_message(
-        self,
-        content: RecordDict,
-        message_type: str,
-        dst_node_id: int,
-        group_id: str,
-        ttl: float | None = None,
-    ) -> Message:
-        return Message(content, dst_node_id, message_type, ttl=ttl, group_id=group_id)
 
     def get_node_ids(self) -> list[int]:
         """A site that still works on a late reply is not free for more."""

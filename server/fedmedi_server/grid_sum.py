@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from flwr.app import Message
 
@@ -101,14 +101,3 @@ class GridSum:
     def run(self) -> Blocks:
         timeout = self._members.study.federation.work_seconds
         return self.close(self._members.grid.send_and_receive(self.open(), timeout=timeout))
-
-
-def weighted_sum(members: Members, update: Topic, participants: Sequence[str]) -> GridSum:
-    """Sum the weights first: knowing their total lets the update use the whole 32-bit ring."""
-    blocks = dict.fromkeys(update.blocks, 1)
-    topic = Topic("weights", blocks, update.round, update.held_out, update.statistics)
-    weighing = GridSum(members, topic, participants)
-    totals = {name: round(weight[0]) for name, weight in weighing.run().items()}
-    if len(weighing.survivors) >= members.study.federation.min_sites:
-        participants = weighing.survivors
-    return GridSum(members, replace(update, total_weights=totals), participants)

@@ -16,7 +16,8 @@ from fedmedi.config.study import Federation
 from fedmedi.secure_sum.messages import MAX_PARTICIPANTS, Abandoned
 from fedmedi.statistics import Statistics
 from fedmedi_server.consortium import Consortium
-from fedmedi_server.grid_sum import GridSum, weighted_sum
+from fedmedi_server.grid_sum import GridSum, Topic
+from fedmedi_server.weighing import Weighing
 
 logger = logging.getLogger(__name__)
 
@@ -52,25 +53,27 @@ class SecureFedAvg(Strategy):
         self._velocity: dict[str, Array] = {}
         self._open: tuple[GridSum, Array] | None = None
         self._sampled: list[str] = []
+        self._weighing: Weighing | None = None
         self.survivors: list[str] = []
         self.withheld: list[str] = []
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
-        consortium, attempt = self._consortium, config.get("attempt", 0)
+        consortium, attempt = self._consortium, int(str(config.get("attempt", 0)))
+        available = consortium.quorum()
         lost_some = attempt and self.survivors != self._sampled
         self._sampled = (lost_some and consortium.retry_with(self.survivors)) or sample(
-            consortium.quorum(),
-            self._study.federation,
-            self._study.seed,
-            server_round,
-            hash(attempt),
+            available, self._study.federation, self._study.seed, server_round, attempt
         )
         self.survivors = []
         payload = {"model": arrays["model"].data}
         topic = consortium.topic("update", server_round, self._statistics, payload)
-        update = weighted_sum(consortium.members, topic, self._sampled)
+        weighing = self._weigh(topic, available if attempt == 0 else None)
+        present = [name for name in self._sampled if name in weighing.sites]
+        if len(present) >= self._study.federation.min_sites:
+            self._sampled = present
+        update = GridSum(consortium.members, weighing.applied_to(topic), self._sampled)
         self._open = update, from_record(arrays)
         return update.open()
 
@@ -105,3 +108,15 @@ class SecureFedAvg(Strategy):
 
     def summary(self) -> None:
         logger.debug("Secure FedAvg: %s", self._study.federation)
+
+    def _weigh(self, topic: Topic, everyone: list[str] | None) -> Weighing:
+        """One sum over everyone serves most rounds. A retry does not rely on it."""
+        members, known = self._consortium.members, self._weighing
+        self._weighing = None
+        if everyone and len(everyone) <= MAX_PARTICIPANTS:
+            if not (known and set(self._sampled) <= set(known.sites)):
+                known = Weighing.of(members, topic, everyone)
+            self._weighing = known
+            if known.serves(self._sampled):
+                return known
+        return Weighing.of(members, topic, self._sampled)

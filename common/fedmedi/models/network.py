@@ -1,9 +1,9 @@
 """The whole network, and its parameters as the blocks that sites average."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -69,11 +69,8 @@ class Network(nn.Module):
     @cached_property
     def layout(self) -> dict[str, slice]:
         """Where each block lies in `flat`."""
-        sizes = {name: sum(t.numel() for t in tensors) for name, tensors in self.blocks().items()}
-        ends = np.cumsum(list(sizes.values())).tolist()
-        return {
-            n: slice(end - size, end) for (n, size), end in zip(sizes.items(), ends, strict=True)
-        }
+        blocks = self.blocks().items()
+        return block_slices({name: sum(t.numel() for t in tensors) for name, tensors in blocks})
 
     @torch.no_grad()
     def flat(self) -> Array:
@@ -88,6 +85,11 @@ class Network(nn.Module):
 
     def _tensors(self) -> list[Tensor]:
         return [tensor for tensors in self.blocks().values() for tensor in tensors]
+
+
+def block_slices(sizes: Mapping[str, int]) -> dict[str, slice]:
+    ends = itertools.accumulate(sizes.values())
+    return {n: slice(end - size, end) for (n, size), end in zip(sizes.items(), ends, strict=True)}
 
 
 def _block(owner: str, part: str) -> str:

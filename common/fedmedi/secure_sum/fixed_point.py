@@ -1,6 +1,7 @@
 """Real values as words of the ring, and back. Nothing is ever clipped or wrapped."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ MAX_TOTAL = 2.0**31
 
 # Rounding can add half a step for each site.
 _DELTA_SCALE = (2**31 - MAX_PARTICIPANTS) / MAX_DELTA
+_SQUARE_UNIT = 2.0**20
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,31 @@ def decode_totals(sums: Blocks) -> Blocks:
     return {name: words.view("<i8") / TOTAL_SCALE for name, words in sums.items()}
 
 
+@dataclass(frozen=True)
+class TotalWeight:
+    """One block's weights, summed over sites."""
+
+    total: int
+    squares: float
+
+    def is_precise_without(self, left_out: int, contributors: int) -> bool:
+        """Whichever sites are left out: by Cauchy-Schwarz they weigh at most this root."""
+        least = self.total - math.sqrt(left_out * self.squares)
+        return _is_precise(least, self.total, contributors)
+
+
+def weight_sizes(blocks: Iterable[str]) -> dict[str, int]:
+    return dict.fromkeys(blocks, 2)
+
+
+def encode_weights(weights: Mapping[str, int]) -> Terms:
+    return encode_totals({n: np.array([w, w**2 / _SQUARE_UNIT]) for n, w in weights.items()})
+
+
+def decode_weights(totals: Blocks) -> dict[str, TotalWeight]:
+    return {n: TotalWeight(round(w), square * _SQUARE_UNIT) for n, (w, square) in totals.items()}
+
+
 def mean_sizes(sizes: Mapping[str, int]) -> dict[str, int]:
     """In a weighted mean, each block starts with its weight."""
     return {name: size + 1 for name, size in sizes.items()}
@@ -91,8 +118,12 @@ def decode_mean(sums: Blocks, totals: Mapping[str, int], contributors: int) -> B
         weight, total = int(words[0]), totals.get(name, 0)
         if not 0 < weight <= total:
             raise Abandoned(f"the weights of block {name!r} changed since they were summed")
-        step = total / weight / _DELTA_SCALE
-        if contributors * step / 2 > 0.999 * PRECISION:
+        if not _is_precise(weight, total, contributors):
             raise Abandoned("the surviving sites hold too little weight for a precise mean")
-        means[name] = words[1:].view("<i4") * step
+        means[name] = words[1:].view("<i4") * (total / weight / _DELTA_SCALE)
     return means
+
+
+def _is_precise(weight: float, total: int, contributors: int) -> bool:
+    """Each contributor rounds by at most half a step. The rest is room for float64."""
+    return contributors * total / _DELTA_SCALE / 2 <= 0.999 * PRECISION * weight

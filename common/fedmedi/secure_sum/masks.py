@@ -12,7 +12,7 @@ from fedmedi.arrays import Array
 from fedmedi.secure_sum.messages import digest
 
 # A chunk, its mask and its source stay in the processor's cache across all peers.
-CHUNK_BYTES = 2**16
+CHUNK_BYTES = 2**17
 CHECK_CONSTANT = 0x5EC0DE01
 
 _ZEROS = memoryview(bytes(CHUNK_BYTES))
