@@ -76,6 +76,7 @@ PRESETS = {
             "training": {
                 "local_epochs": 5,
                 "learning_rate": 1e-4,
+                "adam_epsilon": 1e-8,
                 "batch_size": 64,
                 "min_steps": 1,
                 "weight_decay": 0.01,

@@ -74,7 +74,9 @@ class Training(Settings):
     local_epochs: int = Field(1, ge=1, le=1000)
     min_steps: int = Field(8, ge=1, le=100_000)
     batch_size: int = Field(256, ge=1)
-    learning_rate: float = Field(3e-3, gt=0, le=1)
+    learning_rate: float = Field(1e-2, gt=0, le=1)
+    # Adam starts afresh each round. A large epsilon keeps it from scaling noise up to full steps.
+    adam_epsilon: float = Field(3e-3, gt=0, le=1)
     weight_decay: float = Field(0.01, ge=0)
 
 
@@ -84,7 +86,7 @@ class Federation(Settings):
     fraction: float = Field(0.8, gt=0, le=1)
     min_sites: int = Field(3, ge=3, le=250)
     proximal: float = Field(0.0, ge=0)
-    server_momentum: float = Field(0.0, ge=0, lt=1)
+    server_momentum: float = Field(0.5, ge=0, lt=1)
     averaging: float = Field(0.7, ge=0, lt=1)
     label_skew_correction: bool = True
     join_seconds: float = Field(3600, gt=0, le=30 * 86400)

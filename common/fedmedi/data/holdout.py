@@ -18,7 +18,7 @@ def stable_fractions(patient_ids: "pd.Series[str]", seed: int, purpose: str) -> 
     digests = b"".join(
         hashlib.sha256((prefix + patient).encode()).digest()[:8] for patient in patient_ids.tolist()
     )
-    return np.ldexp(np.frombuffer(digests, dtype=">u8") >> 11, -53)
+    return np.asarray(np.ldexp(np.frombuffer(digests, dtype=">u8") >> 11, -53))
 
 
 def assign_parts(study: Study, patient_ids: "pd.Series[str]", purpose: str) -> Array:

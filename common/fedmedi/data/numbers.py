@@ -56,7 +56,7 @@ class NumberReader:
                 'list it in site.toml, as missing = ["..."].',
             )
         values = np.where(np.isnan(point), comma, point)
-        if (doubtful := present & (np.abs(point - comma) > 0)).any():
+        if (doubtful := present & ((point < comma) | (point > comma))).any():
             mark = self._declared or self._decimal_mark
             plain = self._table.separator != ";" and not text[doubtful].str.contains(",").any()
             if mark is None and not (plain and "," not in self._marks_seen):

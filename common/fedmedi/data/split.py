@@ -83,7 +83,7 @@ def _draw_sites(study: Study, patients: Cohort, sites: int, alpha: float) -> Arr
     odds = shares(0, _label_groups(study, patients), alpha)
     odds *= shares(1, _demographic_groups(study, patients), 4 * alpha)
     bounds = np.cumsum(odds, axis=1) / odds.sum(axis=1, keepdims=True)
-    fractions = stable_fractions(patients.ids["patient_id"], study.seed, "site")
+    fractions = stable_fractions(patients.ids["patient_id"], study.seed, "dealing")
     return np.asarray((fractions[:, None] >= bounds[:, :-1]).sum(axis=1))
 
 

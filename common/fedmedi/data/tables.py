@@ -3,9 +3,11 @@
 import csv
 import io
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -92,7 +94,7 @@ def read_table(path: Path, key_column: str, advice: str) -> Table:
             f"{path}: no header row has a column {key_column!r} (the table starts with {start}). "
             + advice
         ) from None
-    except (pa.ArrowException, CalamineError, csv.Error) as error:
+    except (pa.ArrowException, CalamineError) as error:
         raise InputError(f"{path}: cannot be read ({error}). Export it again.") from None
 
 
@@ -135,22 +137,33 @@ def _read_delimited(path: Path, key_column: str) -> Table:
     text = read_text(path)
     if not text.strip():
         raise InputError(f"{path}: is empty. It needs a header row and a row for each patient.")
-    lines = list(itertools.islice(io.StringIO(text[: 2**22], newline=""), HEADER_SEARCH_ROWS))
-    readings = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
-        for number, line in enumerate(lines, 1)
-        for separator in SEPARATORS
-    ]
-    headers = [reading for reading in readings if _names(reading[2], key_column)]
+    rows = [row for separator in SEPARATORS for row in _top_rows(text, separator)]
+    headers = [row for row in rows if _names(row.cells, key_column)]
     if not headers:
-        raise _NoHeader(max(readings, key=lambda reading: len(reading[2]))[2])
-    header_row, separator, header = max(headers, key=lambda reading: len(reading[2]))
-    if len(header) > MAX_COLUMNS:
+        raise _NoHeader(max(rows, key=lambda row: len(row.cells)).cells if rows else [text])
+    header = max(headers, key=lambda row: len(row.cells))
+    if len(header.cells) > MAX_COLUMNS:
         raise InputError(f"{path}: has more than the limit of {MAX_COLUMNS:,} columns.")
-    body = text[sum(map(len, lines[:header_row])) :].encode() or b"\n"
+    body = text[header.end :].encode() or b"\n"
     del text
-    cells = _parse_body(path, body, separator, len(header), header_row)
-    return _tidy(str(path), cells, header, separator)
+    cells = _parse_body(path, body, header.separator, len(header.cells), header.number)
+    return _tidy(str(path), cells, header.cells, header.separator)
+
+
+class _Row(NamedTuple):
+    number: int
+    cells: list[str]
+    separator: str
+    end: int
+
+
+def _top_rows(text: str, separator: str) -> Iterator[_Row]:
+    top = io.StringIO(text[: 2**22], newline="")
+    rows = csv.reader(top, delimiter=separator, skipinitialspace=True)
+    # With the wrong separator, a quote can run on past the limit for one cell.
+    with suppress(csv.Error):
+        for number, cells in enumerate(itertools.islice(rows, HEADER_SEARCH_ROWS), 1):
+            yield _Row(number, cells, separator, top.tell())
 
 
 def _parse_body(path: Path, body: bytes, separator: str, width: int, above: int) -> pd.DataFrame:

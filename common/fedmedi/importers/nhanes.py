@@ -139,7 +139,8 @@ def _read_cycle(suffix: str, paths: dict[str, Path]) -> pd.DataFrame:
 def _read_transport_file(path: Path) -> pd.DataFrame:
     try:
         with warnings.catch_warnings(action="ignore", category=pd.errors.PerformanceWarning):
-            table = pd.read_sas(io.BytesIO(read_bytes(path)), format="xport", index="SEQN")
+            content = io.BytesIO(read_bytes(path))
+            table = pd.read_sas(content, format="xport", index="SEQN", encoding="latin1")
     except (ValueError, KeyError, StopIteration):
         raise InputError(f"{path}: is no NHANES transport file. Download it again.") from None
     numbers = table.select_dtypes("number")

@@ -98,8 +98,9 @@ def mean_sizes(sizes: Mapping[str, int]) -> dict[str, int]:
 
 
 def encode_mean(deltas: Blocks, weights: Mapping[str, int], totals: Mapping[str, int]) -> Terms:
-    """For the 32-bit ring. `totals` bounds each block's weight over all participants."""
-    if any(weights[name] > totals.get(name, 0) for name in deltas):
+    """For the 32-bit ring. `totals` bounds the weight of each block that was not withheld."""
+    deltas = {name: values for name, values in deltas.items() if name in totals}
+    if any(weights[name] > totals[name] for name in deltas):
         # Sending zeros instead would let the server choose who contributes.
         raise Refused("the announced total weight is too small")
     return {

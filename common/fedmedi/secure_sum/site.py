@@ -150,9 +150,9 @@ class SiteSum:
         runs = []
         for block in roster.open_blocks(request, maskers):
             size, held = request.blocks[block], block in roster.adverts[name].holds
-            own = terms[block] if held else [Term(np.broadcast_to(0.0, size), 0.0, 0.0)]
+            own = terms.get(block, []) if held else [Term(np.broadcast_to(0.0, size), 0.0, 0.0)]
             if sum(map(len, own)) != size:
-                raise Refused(f"block {block!r} has another size here")
+                raise Refused(f"block {block!r} has no total weight, or another size here")
             runs += own
         upload = _masked(runs, Masker(masks, request.word), request)
         self.state = SumState(

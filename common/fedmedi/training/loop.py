@@ -32,6 +32,7 @@ class Trainer:
         optimiser = torch.optim.AdamW(
             parameters,
             settings.learning_rate,
+            eps=settings.adam_epsilon,
             weight_decay=settings.weight_decay,
             fused=True,
         )

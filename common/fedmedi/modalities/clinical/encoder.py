@@ -10,6 +10,8 @@ from fedmedi.config.study import Study
 from fedmedi.models.attention import AttentionBlock
 from fedmedi.models.encoder import Encoder, Tokens
 
+PIECE_SCALE = 2.0
+
 
 class ClinicalEncoder(Encoder):
     """Inputs are [rows, features]: a scaled number, a category's position, or NaN."""
@@ -83,7 +85,7 @@ class ClinicalEncoder(Encoder):
         # Each piece is zero at the median, as the value is.
         pieces = values.clamp(self.knots[:-1], self.knots[1:])
         pieces = pieces - torch.zeros_like(self.knots[1:]).clamp(self.knots[:-1], self.knots[1:])
-        basis = torch.cat([values, pieces, ~known], dim=-1)
+        basis = torch.cat([values, PIECE_SCALE * pieces, ~known], dim=-1)
         return torch.einsum("rfb,fbw->rfw", basis, self.number_weight[positions])
 
     def _categories(self, inputs: Tensor, positions: Tensor) -> Tensor:

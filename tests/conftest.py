@@ -1,0 +1,33 @@
+import fedmedi  # noqa: F401  (turns Flower's telemetry off)
+
+# isort: split
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fedmedi.certificates import folders
+from support import demo_folder, train_in_process
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def certs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("certs")
+    folders.init(folder, ["localhost", "127.0.0.1"])
+    for number in range(1, 6):
+        folders.issue(folder, f"hospital-{number:02}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, certs):
+    """A finished run on simulated patients, with the split that it used."""
+    folder = tmp_path_factory.mktemp("trained")
+    return train_in_process(demo_folder(folder / "data", 3000, rounds=4), folder, certs)
