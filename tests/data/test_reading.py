@@ -177,3 +177,14 @@ def test_a_file_past_the_limit_is_refused_without_unpacking_it_all(tmp_path):
     (path := tmp_path / "patients.csv.gz").write_bytes(gzip.compress(bytes(3 * 2**20)))
     with pytest.raises(InputError, match="limit of 1 MiB"):
         read_bytes(path, limit=2**20)
+
+
+def test_a_row_of_totals_is_no_patient(tmp_path):
+    cohort = read_folder(site_folder(tmp_path, SMALL_TABLE + "\nTotal,108,,1412.75,1\n"))
+    assert cohort.ids["patient_id"].tolist() == ["007", "p2", "p3"]
+    assert cohort.report.dropped == {"empty rows": 1, "rows of totals": 1}
+
+
+def test_the_site_file_counts_in_any_letter_case(tmp_path):
+    (site_folder(tmp_path) / "Site.TOML").write_text('missing = ["1204"]')
+    assert read_folder(tmp_path).report.missing["glucose"] == 1

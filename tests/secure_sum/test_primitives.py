@@ -6,7 +6,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedmedi.secure_sum import shamir
+from fedmedi.secure_sum import masks, shamir
 from fedmedi.secure_sum.fixed_point import MAX_ROWS, TotalWeight, coarsen
 from fedmedi.secure_sum.masks import CHUNK_BYTES, Masker
 from fedmedi.secure_sum.messages import Refused, digest, least_threshold
@@ -25,7 +25,7 @@ def test_a_mask_is_one_unbroken_aes_256_counter_stream():
     vector, masker = np.zeros(words, "<u4"), Masker([(key, True)], np.dtype("<u4"))
     for chunk in np.split(vector, [3, 3 + masker.chunk_words, words - 2]):
         masker.apply(chunk)
-    counters = b"".join(number.to_bytes(16) for number in range(words // 4 + 1))
+    counters = b"".join(number.to_bytes(16) for number in range(2, words // 4 + 3))
     stream = Cipher(algorithms.AES256(key), modes.ECB()).encryptor().update(counters)
     assert vector.tobytes() == stream[: vector.nbytes]
 
@@ -53,3 +53,12 @@ def test_totals_serve_a_sample_only_if_no_site_can_dominate():
 
 def test_digests_keep_their_parts_apart():
     assert len({digest("a", b"bc"), digest("a", b"b", b"c"), digest("ab", b"c")}) == 3
+
+
+def test_sites_on_different_processors_make_the_same_masks():
+    streams = [bytearray(2**20 + 16) for _ in masks.MODES]
+    for mode, stream in zip(masks.MODES, streams, strict=True):
+        fill = masks.key_stream(bytes(range(32)), mode)
+        fill(bytes(1004), stream)
+        fill(bytes(2**20 - 1004), memoryview(stream)[1004:])
+    assert streams[0] == streams[1] != bytes(2**20 + 16)

@@ -20,8 +20,10 @@ class SiteSettings(Settings):
 
     @classmethod
     def read(cls, folder: Path, study: Study | None = None) -> "SiteSettings":
-        path = folder / SITE_FILE
-        site = read_settings(path, cls) if path.exists() else cls()
+        path = next((p for p in sorted(folder.iterdir()) if p.name.lower() == SITE_FILE), None)
+        if path is None:
+            return cls()
+        site = read_settings(path, cls)
         if study:
             site._check_names(path, study)
         return site

@@ -22,7 +22,8 @@ class Columns:
         self.table = table
         self.site = site
         self.report = ReadReport(file=table.source, rows=len(table.cells))
-        self.report.drop("empty rows", table.empty_rows)
+        for what, count in table.left_out.items():
+            self.report.drop(what, count)
         self.used: set[str] = set()
         self.missing = MISSING | {value_key(word) for word in site.missing}
         self.numbers = NumberReader(table, site.decimal, self.missing)

@@ -3,6 +3,7 @@
 import csv
 import io
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ MAX_COLUMNS = 20_000
 # What a spreadsheet would run as a formula: anything with such a start but a plain number.
 _FORMULA_START = r"'*[=+\-@\t\r]"
 _NUMBER = r"[+-]?\d*\.?\d+(?:[eE][+-]?\d+)?"
+_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|mean|average|median):?")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Table:
     source: str
     cells: pd.DataFrame
     """Indexed by the row number that the user sees. An empty cell is "" or null."""
-    empty_rows: int = 0
+    left_out: dict[str, int]
     separator: str | None = None
 
     def find(self, *names: str) -> str | None:
@@ -234,11 +236,17 @@ def _tidy(
     filled = np.zeros(len(cells), dtype=bool)
     for position, (_, column) in enumerate(cells.items()):
         if isinstance(column.dtype, pd.StringDtype):
-            column = _unguard(column.fillna("").str.strip())
+            column = _unguard(column.fillna("").str.strip().str.rstrip("\0"))
             cells.isetitem(position, column.array)
         if not filled.all():
             filled |= (column.notna() & (column.astype("str").str.strip() != "")).to_numpy()
+    left_out = {"empty rows": int((~filled).sum()), "rows of totals": 0}
+    for last in np.flatnonzero(filled)[::-1]:
+        if not _TOTAL.fullmatch(str(cells.iloc[last, 0]).strip()):
+            break
+        filled[last] = False
+        left_out["rows of totals"] += 1
     if not filled.any():
         raise InputError(f"{source}: has no rows below its header. Add a row for each patient.")
     names = _unguard(pd.Series([str(name).strip() for name in header], dtype="str"))
-    return Table(source, cells.set_axis(names, axis=1)[filled], int((~filled).sum()), separator)
+    return Table(source, cells.set_axis(names, axis=1)[filled], left_out, separator)

@@ -1,6 +1,8 @@
 """Keys derived for one sum, and the AES-256-CTR streams that mask a vector."""
 
-from collections.abc import Iterable
+import timeit
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 
 import numpy as np
 from cryptography.hazmat.primitives import hashes
@@ -39,16 +41,30 @@ def pair_mask(key: X25519PrivateKey, name: str, peer: str, peer_key: bytes, view
     return derive(agree(key, peer_key), "pair mask", view), name < peer
 
 
+# GCM encrypts with the CTR stream that starts at block 2, so both give the same masks. Each key
+# serves one stream, so the nonce may be zero.
+MODES = (modes.CTR((2).to_bytes(16)), modes.GCM(bytes(12)))
+
+
+def key_stream(key: bytes, mode: modes.Mode) -> Callable[[memoryview, memoryview], int]:
+    cipher: Cipher[modes.ModeWithNonce] = Cipher(algorithms.AES256(key), mode)  # type: ignore[arg-type]
+    return cipher.encryptor().update_into
+
+
+@cache
+def _faster_mode() -> modes.Mode:
+    """OpenSSL uses vector AES instructions, where a processor has them, for GCM alone."""
+    buffer = memoryview(bytearray(CHUNK_BYTES + 16))
+    fills = [partial(key_stream(bytes(32), mode), _ZEROS, buffer) for mode in MODES]
+    return MODES[np.argmin([min(timeit.repeat(fill, number=1, repeat=9)) for fill in fills])]
+
+
 class Masker:
     """Applies several masks to the consecutive chunks of one vector, in place."""
 
     def __init__(self, masks: Iterable[Mask], word: "np.dtype[np.unsignedinteger]") -> None:
-        # Each key serves one stream, so the counter may start at zero.
         self._streams = [
-            (
-                Cipher(algorithms.AES256(key), modes.CTR(bytes(16))).encryptor().update_into,
-                np.add if added else np.subtract,
-            )
+            (key_stream(key, _faster_mode()), np.add if added else np.subtract)
             for key, added in masks
         ]
         self._buffer = np.empty(CHUNK_BYTES + 16, dtype=np.uint8).data
