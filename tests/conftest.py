@@ -5,7 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fedmedi.certificates import folders
-from support import demo_folder, train_in_process
+from fedmedi_study import demo
+from support import demo_folder, tiny_backbone, train_in_process
 
 settings.register_profile(
     "seeded",
@@ -31,3 +32,20 @@ def trained(tmp_path_factory, certs):
     """A finished run on simulated patients, with the split that it used."""
     folder = tmp_path_factory.mktemp("trained")
     return train_in_process(demo_folder(folder / "data", 3000, rounds=4), folder, certs)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache_and_backbone(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEDMEDI_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FEDMEDI_BACKBONE", str(tiny_backbone(tmp_path_factory.mktemp("backbone"))))
+        yield
+
+
+@pytest.fixture(scope="session")
+def multimodal(tmp_path_factory, certs):
+    """A finished run on a small copy of the demo cohort."""
+    folder = tmp_path_factory.mktemp("multimodal")
+    demo.write_cohort(folder / "data", 400, wearers=80, photographed=160, seed=1)
+    (folder / "data" / "study.toml").write_text(demo.STUDY.format(seed=1, rounds=8))
+    return train_in_process(folder / "data", folder, certs)

@@ -13,20 +13,43 @@ import pytest
 
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import read_cohort
+from fedmedi.data.output import write_table
 from fedmedi.data.split import plan_split, write_split
-from fedmedi.data.tables import write_table
 from fedmedi_cli.main import main
 from fedmedi_client.app import app
 from fedmedi_client.site import SiteConfig
 from fedmedi_server.config import ServerConfig
 from fedmedi_server.coordinator import coordinate
-from fedmedi_study.demo import STUDY, simulated_patients
 from fedmedi_study.in_process import InProcessGrid
+from fedmedi_study.simulated import simulated_patients
 
 ROOT = Path(__file__).parents[1]
 PUBLIC_DATA = ROOT.parent / "shared" / "data"
 needs_public_data = pytest.mark.skipif(not PUBLIC_DATA.is_dir(), reason="no public datasets here")
 
+TABLE_STUDY = """\
+name = "demo"
+seed = {seed}
+simulated = true
+
+[features]
+age = {{ kind = "number", unit = "years", range = [0, 120], fixed = true }}
+sex = {{ kind = "category", values = ["female", "male"], fixed = true }}
+bmi = {{ kind = "number", unit = "kg/m2", range = [10, 100] }}
+systolic = {{ kind = "number", unit = "mmHg", range = [50, 300] }}
+hdl = {{ kind = "number", unit = "mg/dL", range = [1, 300] }}
+hba1c = {{ kind = "number", unit = "%", range = [2, 20] }}
+smoking = {{ kind = "category", values = ["never", "former", "current"] }}
+family_diabetes = {{ kind = "category", values = ["no", "yes"], fixed = true }}
+
+[tasks.diabetes]
+kind = "binary"
+label = "diagnosed"
+exclude = ["hba1c"]
+
+[federation]
+rounds = {rounds}
+"""
 SMALL_STUDY = """
 [features]
 age = { kind = "number", unit = "years", range = [0, 120] }
@@ -60,13 +83,27 @@ def read_folder(folder, **options):
 def demo_folder(folder, patients, rounds, extra=""):
     """`extra` continues the study's [federation] table."""
     write_table(simulated_patients(patients, seed=1), folder / "patients.csv")
-    (folder / "study.toml").write_text(STUDY.format(seed=1, rounds=rounds) + extra)
+    (folder / "study.toml").write_text(TABLE_STUDY.format(seed=1, rounds=rounds) + extra)
+    return folder
+
+
+def tiny_backbone(folder, seed=0):
+    """Random weights in the format and width of the default backbone, so no test needs the hub."""
+    import transformers
+
+    transformers.set_seed(seed)
+    config = transformers.Dinov2Config(
+        hidden_size=384, num_hidden_layers=1, mlp_ratio=1, patch_size=32, image_size=224
+    )
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    scaling = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
+    (folder / "preprocessor_config.json").write_text(json.dumps(scaling))
     return folder
 
 
 def split_folder(data, out, sites, alpha=5.0):
     study = Study.read(data / "study.toml")
-    write_split(study, plan_split(study, read_cohort(study, data), sites, alpha), out)
+    write_split(plan_split(study, read_cohort(study, data), sites, alpha), out)
     return out
 
 

@@ -9,7 +9,7 @@ SITES = 10
 ALPHA = 0.5
 
 StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
-Folder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A folder with patients.csv.")]
+Folder = Annotated[Path, typer.Argument(metavar="FOLDER", help="A site folder.")]
 ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder.")]
 RunFolder = Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the results.")]
 Sites = Annotated[int, typer.Option(metavar="N", help="How many hospitals to simulate.")]

@@ -1,15 +1,26 @@
 """`fedmedi init` and `fedmedi data`."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import fedmedi
 from fedmedi.errors import listing
 from fedmedi_cli.arguments import ALPHA, SITES, Alpha, AsJson, Folder, Sites, StudyFile
 from fedmedi_cli.terminal import say, say_table
 
+if TYPE_CHECKING:
+    from fedmedi.data.report import ReadReport
+
 app = typer.Typer(help="Check, import and split site folders.", no_args_is_help=True)
+
+_NAMES = (
+    "pima, brfss, nhanes, diabetes130, shanghai, colas, hall, hupa, ohio, aptos, eyepacs, idrid"
+)
+DatasetName = Annotated[str, typer.Argument(help=_NAMES)]
+ImportFolder = Annotated[Path, typer.Argument(help="A new folder, or one with other imports.")]
 
 
 def init(
@@ -32,7 +43,12 @@ def check(study: StudyFile, folder: Folder, as_json: AsJson = False) -> None:
     if as_json:
         say(report.model_dump_json(indent=1))
         return
-    say(f"{report.file}: {report.rows:,} rows of {report.patients:,} patients\n\nTasks")
+    _say_report(report)
+
+
+def _say_report(report: "ReadReport") -> None:
+    images = f", {report.images:,} images" if report.images else ""
+    say(f"{report.file}: {report.rows:,} rows{images} of {report.patients:,} patients\n\nTasks")
     say_table(
         (
             task,
@@ -41,25 +57,77 @@ def check(study: StudyFile, folder: Folder, as_json: AsJson = False) -> None:
         )
         for task, labels in report.tasks.items()
     )
-    say("\nMissing values")
-    say_table((name, f"{n:,}", f"{n / report.rows:.1%}") for name, n in report.missing.items())
-    for title, entries in (("Converted", report.converted), ("Left out", report.dropped)):
+    if report.missing:
+        say("\nFeatures: missing, then lowest, median and highest")
+    say_table(
+        (
+            name,
+            f"{n:,}",
+            f"{n / report.rows:.1%}",
+            ", ".join(map("{:g}".format, report.spread.get(name, []))),
+        )
+        for name, n in report.missing.items()
+    )
+    if report.cgm:
+        readings = sum(own.readings for own in report.cgm.values())
+        say(f"\nCGM: {readings:,} readings of {len(report.cgm):,} patients")
+    for modality, count in report.unlisted.items():
+        say(f"\n{count:,} patients with {modality} data have no row in the table. Check their ids.")
+    sections: dict[str, Mapping[str, object]] = {
+        "Converted": report.converted,
+        "Left out": report.dropped | report.skipped,
+    }
+    for title, entries in sections.items():
         say(f"\n{title}" if entries else f"\n{title}: nothing")
         say_table(entries.items())
     say(f"\nColumns not in the study: {listing(report.unused_columns, 100) or 'none'}")
 
 
+@app.command()
+def glucose(
+    folder: Folder,
+    out: Annotated[Path, typer.Option(metavar="FILE.csv", help="Where to write.")],
+) -> None:
+    """Write each patient's time in range, GMI and variability. No study is needed."""
+    from fedmedi.data.output import check_output, write_table
+
+    check_output(out, folder)
+    summaries = fedmedi.glucose_summary(folder)
+    write_table(summaries.round(2), out)
+    say(f"Wrote {len(summaries):,} rows to {out}")
+
+
 @app.command("import")
 def import_(
-    name: Annotated[str, typer.Argument(help="pima, brfss, nhanes or diabetes130.")],
+    name: DatasetName,
     source: Annotated[Path, typer.Argument(help="The publisher's file, or a folder of them.")],
-    folder: Annotated[Path, typer.Argument(help="A new folder.")],
+    folder: ImportFolder,
 ) -> None:
     """Turn a public dataset's own files into a site folder with a study.toml."""
-    from fedmedi.importers import import_dataset
+    from fedmedi.importers import dataset_named, import_dataset
 
-    imported = import_dataset(name, source, folder)
-    say(f"Wrote {len(imported.patients):,} rows and study.toml to {folder}\n\n{imported.credit}")
+    say(dataset_named(name).credit + "\n")
+    _say_imported(len(import_dataset(name, source, folder).patients), folder)
+
+
+@app.command()
+def fetch(
+    name: DatasetName,
+    folder: ImportFolder,
+    mirror: Annotated[
+        str | None, typer.Option(metavar="URL", help="Download from here, not the publisher.")
+    ] = None,
+) -> None:
+    """Show a public dataset's terms, then download and import it."""
+    from fedmedi.importers import dataset_named
+    from fedmedi.importers.fetch import fetch_dataset
+
+    say(dataset_named(name).credit + "\n")
+    _say_imported(len(fetch_dataset(name, folder, mirror).patients), folder)
+
+
+def _say_imported(rows: int, folder: Path) -> None:
+    say(f"Wrote {rows:,} rows and study.toml to {folder}")
 
 
 @app.command()
@@ -78,5 +146,5 @@ def split(
     settings = Study.read(study)
     planned = plan_split(settings, read_cohort(settings, folder), sites, alpha)
     planned.cohort.report.log()
-    write_split(settings, planned, out)
+    write_split(planned, out)
     say_table((out / name, f"{len(rows):,} rows") for name, rows in planned.folders().items())

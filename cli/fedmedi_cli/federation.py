@@ -27,7 +27,8 @@ def demo(
     out = out or next(name for name in names if not name.exists())
     run_demo(out, rounds, SITES, ALPHA)
     _say_result(out)
-    say(f"\nNext: fedmedi predict {out / 'model'} {out / 'split' / 'test'} --out risks.csv")
+    patients = out / "split" / "test"
+    say(f"\nNext: fedmedi predict {out} {patients} --task diabetes --out risks.csv")
 
 
 def simulate(

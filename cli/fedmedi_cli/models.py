@@ -19,7 +19,7 @@ def predict(
     task: TaskName = None,
 ) -> None:
     """Write a prediction for every row. No labels are needed."""
-    from fedmedi.data.tables import check_output, write_table
+    from fedmedi.data.output import check_output, write_table
 
     check_output(out, folder)
     predictions = fedmedi.load(model).predict(folder, task)

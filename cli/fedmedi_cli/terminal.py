@@ -25,13 +25,14 @@ class BarHandler(logging.Handler):
             TextColumn("{task.description}", markup=False),
             console=self._console,
             refresh_per_second=2,
+            transient=True,
         )
 
     def emit(self, record: logging.LogRecord) -> None:
         if progress := getattr(record, "progress", None):
             if not self._bar.task_ids:
                 self._bar.add_task("")
-                self._bar.start()
+            self._bar.start()
             done, total = progress
             text = record.getMessage().partition(": ")[2]
             self._bar.update(self._bar.task_ids[0], completed=done, total=total, description=text)

@@ -1,24 +1,27 @@
 """A site's inputs to each kind of sum, worked out from its patients."""
 
+import itertools
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-import torch
 
 from fedmedi import statistics as study_statistics
 from fedmedi.arrays import Array, Blocks
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import Cohort
 from fedmedi.data.holdout import assign_parts
+from fedmedi.data.labels import labelled
 from fedmedi.dialogue import HeldOut, Payload, Question
 from fedmedi.evaluation import Scored, score
 from fedmedi.layouts import layouts
+from fedmedi.modalities import MODALITIES
 from fedmedi.models.network import Network
 from fedmedi.secure_sum.fixed_point import (
+    MAX_ROWS,
     Terms,
     coarsen,
     encode_mean,
@@ -29,7 +32,7 @@ from fedmedi.statistics import Statistics
 from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout
 from fedmedi.training.device import Device
-from fedmedi.training.examples import Examples, head_outputs
+from fedmedi.training.examples import Examples
 from fedmedi.training.loop import Trainer
 
 logger = logging.getLogger(__name__)
@@ -39,38 +42,55 @@ logger = logging.getLogger(__name__)
 class Part:
     """The labelled patients of one part, under the federation's preprocessing."""
 
-    study: Study
     cohort: Cohort
     statistics: Statistics
+    training: bool
 
     @cached_property
     def examples(self) -> Examples:
-        return Examples.prepare(self.study, self.statistics.preprocessing, self.cohort)
-
-    @cached_property
-    def tasks(self) -> list[str]:
-        return [task for task in self.study.tasks if self.examples.labelled(task).any()]
+        architecture = self.cohort.study.architecture
+        return Examples.prepare(self.cohort, self.statistics, architecture, training=self.training)
 
     @cached_property
     def training_readouts(self) -> dict[str, Readout]:
         """Shifted to this site's prevalence, which the shared weights then need not learn."""
-        readouts = dict(self.statistics.readouts)
-        for task in self.tasks if self.study.federation.label_skew_correction else []:
-            kind, prior = task_kinds(self.study)[task], readouts[task]
-            labels = self.cohort.labels[task][self.examples.labelled(task).numpy()]
-            intercept = prior.intercept + kind.skew(kind.count(labels), prior)
+        study, readouts = self.cohort.study, dict(self.statistics.readouts)
+        for task in self.examples.labelled_tasks if study.federation.label_skew_correction else []:
+            kind, prior, labels = (
+                task_kinds(study)[task],
+                readouts[task],
+                self.examples.labels[task],
+            )
+            intercept = prior.intercept + kind.skew(kind.count(labels[labelled(labels)]), prior)
             readouts[task] = prior.model_copy(update={"intercept": intercept.tolist()})
         return readouts
+
+    def weights(self, network: Network) -> dict[str, int]:
+        """For each block that this site trains, how many cases train it, coarsened."""
+        counts, cohort = Counter[str](), self.cohort
+        for group in self.examples.groups:
+            trained: dict[str, Array] = defaultdict(lambda: np.zeros(1, dtype=bool))
+            for task, name in itertools.product(group.tasks, group.feeds):
+                cases = labelled(self.examples.labels[task]) & group.present[name]
+                if cases.any():
+                    values = cohort.inputs[name][np.unique(group.owners[cases])]
+                    parts = MODALITIES[name].parts(cohort.study, task, values)
+                    for block in network.trained_blocks(task, name, parts):
+                        trained[block] = trained[block] | cases
+            counts.update({block: int(cases.sum()) for block, cases in trained.items()})
+        return {block: coarsen(min(count, MAX_ROWS)) for block, count in counts.items()}
 
 
 class Patients:
     def __init__(self, study: Study, cohort: Cohort) -> None:
         self._study, self._device = study, Device.best()
         self._cohort = cohort.take(np.flatnonzero(cohort.has_label()))
+        self._cohort.warm()
         self._parts = assign_parts(study, self._cohort.ids["patient_id"], "site")
         self._network = Network(study, study.architecture).to(self._device.kind)
         self._layouts = layouts(study, self._network)
         self._part = lru_cache(maxsize=2)(self._prepare)
+        self._counts = lru_cache(maxsize=1)(self._count)
         self._weights = lru_cache(maxsize=1)(self._weigh)
 
     def layout(self, question: Question) -> dict[str, int]:
@@ -82,7 +102,7 @@ class Patients:
                 return self._counts(question.held_out).keys()
             case "weights" | "update":
                 return self._weights(question.held_out, statistics).keys()
-        return self._evaluated_part(question, statistics).tasks
+        return self._evaluated_part(question, statistics).examples.labelled_tasks
 
     def terms(self, question: Question, statistics: bytes, payload: Payload, seed: int) -> Terms:
         match question.purpose:
@@ -106,7 +126,8 @@ class Patients:
         part, network = self._part("train", question.held_out, statistics), self._network
         start = np.frombuffer(model, dtype="<f4")
         network.load_flat(start)
-        trainer = Trainer(self._study, part.training_readouts, self._device)
+        pretraining = question.round <= self._study.federation.pretraining_rounds
+        trainer = Trainer(self._study, part.training_readouts, self._device, pretraining)
         trainer.train(network, part.examples, seed)
         progress = {"progress": (question.round, self._study.federation.rounds)}
         logger.info(
@@ -118,20 +139,12 @@ class Patients:
 
     def _score(self, part: Part, model: bytes) -> dict[str, Scored]:
         self._network.load_flat(np.frombuffer(model, dtype="<f4"))
-        outputs = head_outputs(self._network, part.examples, part.tasks)
-        return score(self._study, part.statistics.readouts, outputs, part.cohort)
+        return score(self._network, part.examples, part.statistics.readouts)
 
     def _weigh(self, held_out: HeldOut, statistics: bytes) -> dict[str, int]:
-        """For each block that this site trains, its rows labelled for a task that uses it."""
-        part = self._part("train", held_out, statistics)
-        rows: dict[str, torch.Tensor] = defaultdict(lambda: torch.tensor(False))
-        for task in part.tasks:
-            own = part.examples.labelled(task)
-            for block in self._network.trained_blocks(part.examples.take(own).inputs, task):
-                rows[block] = rows[block] | own
-        return {block: coarsen(int(own.sum())) for block, own in rows.items()}
+        return self._part("train", held_out, statistics).weights(self._network)
 
-    def _counts(self, held_out: HeldOut) -> Blocks:
+    def _count(self, held_out: HeldOut) -> Blocks:
         return study_statistics.count(self._study, self._members("train", held_out))
 
     def _evaluated_part(self, question: Question, statistics: bytes) -> Part:
@@ -140,7 +153,7 @@ class Patients:
 
     def _prepare(self, name: str, held_out: HeldOut, statistics: bytes) -> Part:
         members = self._members(name, held_out)
-        return Part(self._study, members, Statistics.model_validate_json(statistics))
+        return Part(members, Statistics.model_validate_json(statistics), name == "train")
 
     def _members(self, name: str, held_out: HeldOut) -> Cohort:
         parts = np.where(np.isin(self._parts, held_out), self._parts, "train")

@@ -1,10 +1,27 @@
-"""Names for the array types that pass between modules."""
+"""The array types that pass between modules."""
 
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
 Blocks = dict[str, Array]
 """Flat vectors by name. A block is the unit that a site holds or lacks in a secure sum."""
+
+
+def objects(values: Sequence[object]) -> Array:
+    """One entry for each value, also where the values are sequences."""
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def starts(counts: Array) -> Array:
+    """Where each of several runs begins, when they lie end to end."""
+    return np.asarray(np.cumsum(counts) - counts)
+
+
+def places_within(counts: Array) -> Array:
+    """0, 1, 0, 1, 2 for runs of 2 and 3."""
+    return np.asarray(np.arange(counts.sum()) - np.repeat(starts(counts), counts))

@@ -9,11 +9,11 @@ import torch
 from pydantic import BaseModel, JsonValue
 
 from fedmedi.arrays import Array
-from fedmedi.config.study import Study
-from fedmedi.data.cohort import Cohort
 from fedmedi.data.labels import labelled
+from fedmedi.models.network import Network
 from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout, TaskKind
+from fedmedi.training.examples import Examples, head_outputs
 
 RESAMPLES = 400
 
@@ -61,19 +61,20 @@ class Scored:
 
 
 def score(
-    study: Study, readouts: Mapping[str, Readout], outputs: Mapping[str, Array], cohort: Cohort
+    network: Network, examples: Examples, readouts: Mapping[str, Readout]
 ) -> dict[str, Scored]:
-    """For each task that has labelled rows."""
-    kinds, patients = task_kinds(study), cohort.ids["patient_id"].to_numpy()
+    """For each task that has labelled cases."""
+    cohort, outputs = examples.cohort, head_outputs(network, examples)
+    kinds, patients = task_kinds(cohort.study), pd.factorize(cohort.ids["patient_id"])[0]
     return {
         task: Scored(
             kinds[task],
             readouts[task],
             readouts[task].scores(outputs[task][rows]),
             labels[rows],
-            patients[rows],
+            patients[cohort.owners(task)[rows]],
         )
-        for task, labels in cohort.labels.items()
+        for task, labels in sorted(examples.labels.items())
         if (rows := labelled(labels)).any()
     }
 

@@ -47,7 +47,32 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return str(text)
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
+def entry_named(folder: Path, name: str) -> Path | None:
+    """In any letter case."""
+    return next((path for path in sorted(folder.iterdir()) if path.name.lower() == name), None)
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """At any depth, without what file managers and office programs leave behind."""
+    clutter = (".", "~$", "__macosx", "thumbs.db", "desktop.ini")
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+        and not any(part.lower().startswith(clutter) for part in path.relative_to(folder).parts)
+    ]
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """A hard link takes no space, but cannot cross file systems."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        target.hardlink_to(source.resolve())
+    except OSError:
+        shutil.copyfile(source, target)
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o600, durable: bool = True) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
@@ -55,7 +80,8 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
             file.write(content)
             file.flush()
             os.fchmod(handle, mode)
-            os.fsync(handle)
+            if durable:
+                os.fsync(handle)
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)

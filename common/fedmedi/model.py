@@ -5,15 +5,16 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from fedmedi import saved_model
-from fedmedi.arrays import Array
-from fedmedi.config.study import Study
-from fedmedi.data.cohort import Cohort, Source, read_cohort
+from fedmedi.config.study import ID_COLUMNS, Study
+from fedmedi.data.cohort import Cohort, read_cohort
+from fedmedi.data.folder import Source
+from fedmedi.data.tables import from_frame
 from fedmedi.errors import InputError
 from fedmedi.evaluation import Metrics, Scored, score
+from fedmedi.modalities import ITEMISED
 from fedmedi.models.network import Network
 from fedmedi.saved_model import Description
 from fedmedi.tasks import task_kinds
@@ -61,13 +62,18 @@ class Model:
         return self.description.readouts[task].thresholds[0]
 
     def predict(self, patients: Patients, task: str | None = None) -> pd.DataFrame:
-        """A row for each example. One with no input for the task gets no prediction."""
+        """A row for each record, image or CGM step. One with no input gets no prediction."""
         task = self.study.choose_task(task)
         cohort = read_cohort(self.study, _source(patients), labels="ignored", only_task=task)
         cohort.report.log()
-        scores = self.description.readouts[task].scores(self._outputs(cohort, [task])[task])
-        scores[~cohort.has_inputs(self.study, task)] = np.nan
-        return cohort.ids.assign(**task_kinds(self.study)[task].predictions(scores))
+        outputs = head_outputs(self.network, self._examples(cohort, [task]))[task]
+        cases, notes = cohort.ids.iloc[cohort.owners(task)].reset_index(drop=True), {}
+        if name := self.study.tasks[task].asked_of:
+            cases = cases.assign(**ITEMISED[name].item_columns(cohort.inputs[name]))
+            notes = ITEMISED[name].item_notes(cohort.inputs[name])
+        scores = self.description.readouts[task].scores(outputs)
+        result = cases.assign(**task_kinds(self.study)[task].predictions(scores, cases), **notes)
+        return _aligned(result, patients) if isinstance(patients, pd.DataFrame) else result
 
     def evaluate(self, patients: Patients, task: str | None = None) -> Metrics:
         """Metrics with 95% intervals, for each task whose labels are there."""
@@ -93,8 +99,7 @@ class Model:
         return Model(self.description.model_copy(update=changes), self.network)
 
     def _score(self, cohort: Cohort) -> dict[str, Scored]:
-        outputs = self._outputs(cohort, list(cohort.labels))
-        return score(self.study, self.description.readouts, outputs, cohort)
+        return score(self.network, self._examples(cohort, []), self.description.readouts)
 
     def _labelled(self, patients: Patients, task: str | None) -> Cohort:
         only_task = self.study.choose_task(task) if task else None
@@ -102,10 +107,19 @@ class Model:
         cohort.report.log()
         return cohort
 
-    def _outputs(self, cohort: Cohort, tasks: list[str]) -> dict[str, Array]:
-        examples = Examples.prepare(self.study, self.description.preprocessing, cohort)
-        return head_outputs(self.network, examples, tasks)
+    def _examples(self, cohort: Cohort, tasks: list[str]) -> Examples:
+        return Examples.prepare(cohort, self.description, self.description.architecture, tasks)
 
 
 def _source(patients: Patients) -> Source:
+    if not isinstance(patients, str | os.PathLike | pd.DataFrame):
+        raise InputError(f"Give a site folder or a DataFrame, not a {type(patients).__name__}.")
     return patients if isinstance(patients, pd.DataFrame) else Path(patients)
+
+
+def _aligned(result: pd.DataFrame, patients: pd.DataFrame) -> pd.DataFrame:
+    """With the caller's index and ids, so that assigning or merging pairs the right rows."""
+    table = from_frame(patients, "DataFrame")
+    ids = {name: table.cells[own].array for name in ID_COLUMNS if (own := table.find(name))}
+    typed = {name: own for name, own in ids.items() if pd.api.types.is_numeric_dtype(own)}
+    return result.assign(**typed).set_axis(patients.index[table.cells.index - 1])

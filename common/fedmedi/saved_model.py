@@ -8,26 +8,24 @@ from typing import Literal
 
 import safetensors
 import safetensors.torch
-from pydantic import BaseModel, JsonValue, ValidationError
+from pydantic import ValidationError
 
 from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
 from fedmedi.errors import InputError
 from fedmedi.files import new_folder, read_bytes, write_atomically
 from fedmedi.models.network import Network
-from fedmedi.tasks.base import Readout
+from fedmedi.statistics import Statistics
 
 FORMAT = 1
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 
 
-class Description(BaseModel):
+class Description(Statistics):
     format: Literal[1] = 1
     study: Study
     architecture: Architecture
-    preprocessing: dict[str, JsonValue]
-    readouts: dict[str, Readout]
     round: int
     calibrated_locally: list[str] = []
     weights_sha256: str = ""

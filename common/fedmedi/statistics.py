@@ -1,5 +1,6 @@
 """What is learnt before training: preprocessing and label priors, from summed counts."""
 
+import numpy as np
 from pydantic import BaseModel, JsonValue
 
 from fedmedi.arrays import Blocks
@@ -14,11 +15,16 @@ from fedmedi.tasks.base import Readout, UnusableLabels
 
 class Statistics(BaseModel):
     preprocessing: dict[str, JsonValue]
+    inputs: dict[str, list[str]]
+    """For each task, those of its inputs that enough sites have for labelled cases."""
     readouts: dict[str, Readout]
 
 
 def count_sizes(study: Study) -> dict[str, int]:
-    sizes = {f"task/{n}": len(kind.count(kind.no_labels)) for n, kind in task_kinds(study).items()}
+    sizes = {}
+    for name, kind in task_kinds(study).items():
+        sizes[f"task/{name}"] = len(kind.count(kind.no_labels))
+        sizes |= {_input_block(name, own): 1 for own in sorted(kind.task.inputs)}
     for name in study.modalities:
         own = MODALITIES[name].count_sizes(study)
         sizes |= {f"{name}/{part}": own[part] for part in sorted(own)}
@@ -29,22 +35,29 @@ def count(study: Study, cohort: Cohort) -> Blocks:
     """One site's counts. Blocks that it knows nothing about are left out."""
     counts = {}
     for name, kind in task_kinds(study).items():
-        if len(labels := cohort.labels[name][labelled(cohort.labels[name])]):
-            counts[f"task/{name}"] = kind.count(labels)
+        if (known := labelled(cohort.labels[name])).any():
+            counts[f"task/{name}"] = kind.count(cohort.labels[name][known])
+        for modality in kind.task.inputs:
+            if cohort.has_input(name, modality)[known].any():
+                counts[_input_block(name, modality)] = np.ones(1)
     for name in study.modalities:
         own = MODALITIES[name].count(study, cohort.inputs[name])
         counts |= {f"{name}/{part}": values for part, values in own.items()}
     return counts
 
 
-def fit(study: Study, totals: Blocks, source: str = "patients.csv") -> Statistics:
-    priors = {}
+def fit(study: Study, totals: Blocks, source: str = "The sites' data") -> Statistics:
+    priors, inputs = {}, {}
     for name, kind in task_kinds(study).items():
-        place = f"{source}, column {kind.task.label!r} (task {name!r})"
-        if f"task/{name}" not in totals:
+        task = kind.task
+        place = source + (f", column {task.label!r}" if task.label else "") + f" (task {name!r})"
+        inputs[name] = [
+            own for own in sorted(set(task.inputs)) if _input_block(name, own) in totals
+        ]
+        if f"task/{name}" not in totals or not inputs[name]:
             raise InputError(
-                f"{place}: fewer than three sites have labels, and a sum needs three. "
-                "Add sites that have them, or remove the task from the study file."
+                f"{place}: fewer than three sites have labelled {' or '.join(task.inputs)} data, "
+                "and a sum needs three. Add sites that have it, or remove the task from the study."
             )
         try:
             priors[name] = kind.prior(totals[f"task/{name}"])
@@ -56,7 +69,11 @@ def fit(study: Study, totals: Blocks, source: str = "patients.csv") -> Statistic
     preprocessing = {
         name: MODALITIES[name].fit(study, _below(name, totals)) for name in study.modalities
     }
-    return Statistics(preprocessing=preprocessing, readouts=priors)
+    return Statistics(preprocessing=preprocessing, inputs=inputs, readouts=priors)
+
+
+def _input_block(task: str, modality: str) -> str:
+    return f"{modality} for {task}"
 
 
 def _below(owner: str, blocks: Blocks) -> Blocks:

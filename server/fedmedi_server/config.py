@@ -10,6 +10,7 @@ from fedmedi.config.study import Study
 from fedmedi.data.cohort import Cohort, read_cohort
 from fedmedi.data.labels import labelled
 from fedmedi.errors import InputError
+from fedmedi.modalities import MODALITIES
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ def read_folders(study: Study, config: ServerConfig) -> dict[str, Cohort]:
             if part == "validation" and not labelled(labels).any():
                 raise InputError(
                     f"{cohort.report.file}: no row has a label for task {task!r}, so it cannot "
-                    f"be validated. Fill in {study.tasks[task].label!r}."
+                    f"be validated. Add patients who have one."
                 )
     if len(cohorts) == 2:
         validation, test = (cohort.ids["patient_id"] for cohort in cohorts.values())
@@ -53,4 +54,7 @@ def read_folders(study: Study, config: ServerConfig) -> dict[str, Cohort]:
                 f"{cohorts['test'].report.file}: patient {shared.iloc[0]!r} is also among the "
                 "validation patients. Give folders that share no patient."
             )
+        for name in study.modalities:
+            if file := MODALITIES[name].shared_content(*(c.inputs[name] for c in cohorts.values())):
+                raise InputError(f"{file}: has a copy among the validation patients. Remove one.")
     return cohorts

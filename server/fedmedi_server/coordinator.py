@@ -59,6 +59,7 @@ class Coordinator:
         self._events = Events(config.out / "events.jsonl")
         self._folders = read_folders(self._study, config)
         self._network = Network(self._study, self._study.architecture).to(Device.best().kind)
+        self._network.load_pretrained()
         credentials = Credentials.read(config.certs, "server")
         self._members = Members(grid, self._study, credentials, self._events)
         held_out: HeldOut = tuple(p for p in ALL_PARTS if p not in self._folders)

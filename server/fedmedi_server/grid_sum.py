@@ -68,6 +68,10 @@ class GridSum:
     def survivors(self) -> list[str]:
         return sorted(self._sum.survivors)
 
+    @property
+    def holdings(self) -> dict[str, tuple[str, ...]]:
+        return self._sum.holdings
+
     def open(self) -> list[Message]:
         ask, request = self._members.ask, self._sum.request
         opening = Opening(request=request, revocations=self._trust.revocations)

@@ -13,7 +13,7 @@ from fedmedi.models.network import Network
 from fedmedi.statistics import Statistics
 from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout
-from fedmedi.training.examples import Examples, head_outputs
+from fedmedi.training.examples import Examples
 from fedmedi_server.consortium import Consortium
 
 Readouts = Mapping[str, Readout]
@@ -43,8 +43,8 @@ class CentralJudge:
     place = "central"
 
     def __init__(self, study: Study, cohort: Cohort, statistics: Statistics, net: Network) -> None:
-        self._study, self._cohort, self._priors = study, cohort, statistics.readouts
-        self._examples = Examples.prepare(study, statistics.preprocessing, cohort)
+        self._study, self._priors = study, statistics.readouts
+        self._examples = Examples.prepare(cohort, statistics, study.architecture)
         self._network = net
         self._losses: list[tuple[Array, dict[str, float]]] = []
 
@@ -69,8 +69,7 @@ class CentralJudge:
 
     def _score(self, model: Array, readouts: Readouts) -> dict[str, Scored]:
         self._network.load_flat(model)
-        outputs = head_outputs(self._network, self._examples, self._cohort.labels)
-        return score(self._study, readouts, outputs, self._cohort)
+        return score(self._network, self._examples, readouts)
 
 
 @dataclass

@@ -25,6 +25,7 @@ class Members:
     def __init__(self, grid: Grid, study: Study, credentials: Credentials, events: Events) -> None:
         self.grid, self.study, self.credentials, self.events = grid, study, credentials, events
         self._nodes: dict[str, int] = {}
+        self._certificates: dict[str, bytes] = {}
         self._invite_after: dict[int, float] = {}
         self._away: set[str] = set()
 
@@ -34,6 +35,7 @@ class Members:
 
     def available(self) -> list[str]:
         """The sites that can take a message now. Newcomers are enrolled on the way."""
+        self._dismiss_untrusted()
         now, known = time.monotonic(), set(self._nodes.values())
         nodes = set(self.grid.get_node_ids())
         if new := [node for node in nodes - known if self._invite_after.get(node, 0) <= now]:
@@ -101,6 +103,17 @@ class Members:
         text = f"{name} dropped out at {step}: {reason}"
         self.events.emit("dropout", text, site=name, step=str(step), reason=reason)
 
+    def _dismiss_untrusted(self) -> None:
+        """A site whose certificate is revoked or has expired gets no further model."""
+        trust = self.credentials.trust()
+        for name in self.enrolled:
+            try:
+                trust.identify(self._certificates[name], "site")
+            except Untrusted as reason:
+                del self._nodes[name]
+                self._away.discard(name)
+                self.events.emit("warning", f"{name} is out of the study: {reason}", site=name)
+
     def _enrol(self, nodes: list[int]) -> None:
         """A signature ties a name to a node, also on a runtime that has no client certificates."""
         invitation = Invitation(study=self.study.canonical(), nonce=secrets.token_bytes(32))
@@ -121,4 +134,5 @@ class Members:
                 self.events.emit("warning", f"Node {node} was not enrolled: {reason}")
             else:
                 self._nodes[party.name] = node
+                self._certificates[party.name] = enrolment.certificate
                 self.events.emit("joined", f"{party.name} joined", site=party.name)

@@ -59,6 +59,7 @@ class Publication:
             study=self.study,
             architecture=self.study.architecture,
             preprocessing=statistics.preprocessing,
+            inputs=statistics.inputs,
             readouts=readouts,
             round=self.outcome.best_round,
         )

@@ -60,7 +60,7 @@ class Rounds:
             gain = outcome.gain + sum(verdict.gains.values())
             if gain > outcome.gain or not outcome.best_round:
                 outcome.weights, outcome.best_round, outcome.gain = average, number, gain
-            if gain > progress_gain + MIN_GAIN:
+            if gain > progress_gain + MIN_GAIN or number <= federation.pretraining_rounds:
                 progress_round, progress_gain = number, gain
             outcome.history.append(self._report(number, gain, verdict, started))
             if number - progress_round >= federation.patience:
@@ -98,7 +98,9 @@ class Rounds:
             "validation": metrics,
         }
         figures = [f"{len(sites)} sites", f"validation gain {gain:.4f}"]
-        figures += [f"{task} AUC {own['auc']:.3f}" for task, own in metrics.items() if "auc" in own]
+        for task, own in metrics.items():
+            headline = [name for name in own if name == "auc" or name.startswith("rmse")][:1]
+            figures += [f"{task} {name.upper()} {own[name]:.3f}" for name in headline]
         progress = (number, members.study.federation.rounds)
         members.events.emit("round", f"Round {number}: {listing(figures)}", progress, **record)
         return record

@@ -1,8 +1,6 @@
 """Federated averaging in which every update passes through the secure sum."""
 
-import hashlib
 import logging
-import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -12,11 +10,11 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedmedi.arrays import Array
-from fedmedi.config.study import Federation
 from fedmedi.secure_sum.messages import MAX_PARTICIPANTS, Abandoned
 from fedmedi.statistics import Statistics
 from fedmedi_server.consortium import Consortium
 from fedmedi_server.grid_sum import GridSum, Topic
+from fedmedi_server.sampling import sample
 from fedmedi_server.weighing import Weighing
 
 logger = logging.getLogger(__name__)
@@ -29,14 +27,6 @@ def as_record(weights: Array) -> ArrayRecord:
 
 def from_record(arrays: ArrayRecord) -> Array:
     return np.frombuffer(arrays["model"].data, dtype="<f4")
-
-
-def sample(sites: list[str], federation: Federation, *draw: int) -> list[str]:
-    """The same sites for the same `draw`, whatever the order in which they joined."""
-    # Rounded first, or 0.7 * 10 would count as more than 7.
-    wanted = max(federation.min_sites, math.ceil(round(federation.fraction * len(sites), 9)))
-    by_lot = sorted(sites, key=lambda name: hashlib.sha256(f"{draw} {name}".encode()).digest())
-    return sorted(by_lot[: min(wanted, MAX_PARTICIPANTS)])
 
 
 class SecureFedAvg(Strategy):
@@ -53,7 +43,8 @@ class SecureFedAvg(Strategy):
         self._velocity: dict[str, Array] = {}
         self._open: tuple[GridSum, Array] | None = None
         self._sampled: list[str] = []
-        self._weighing: Weighing | None = None
+        self._everyone: Weighing | None = None
+        self._holdings: dict[str, tuple[str, ...]] = {}
         self.survivors: list[str] = []
         self.withheld: list[str] = []
 
@@ -61,15 +52,24 @@ class SecureFedAvg(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         consortium, attempt = self._consortium, int(str(config.get("attempt", 0)))
-        available = consortium.quorum()
-        lost_some = attempt and self.survivors != self._sampled
-        self._sampled = (lost_some and consortium.retry_with(self.survivors)) or sample(
-            available, self._study.federation, self._study.seed, server_round, attempt
+        available, payload = consortium.quorum(), {"model": arrays["model"].data}
+        topic = consortium.topic("update", server_round, self._statistics, payload)
+        retried = (
+            consortium.retry_with(self.survivors)
+            if attempt and self.survivors != self._sampled
+            else []
         )
         self.survivors = []
-        payload = {"model": arrays["model"].data}
-        topic = consortium.topic("update", server_round, self._statistics, payload)
-        weighing = self._weigh(topic, available if attempt == 0 else None)
+        if attempt == 0:
+            self._weigh_everyone(topic, available)
+        draw = (self._study.seed, server_round, attempt)
+        self._sampled = retried or sample(available, self._holdings, self._study.federation, draw)
+        if attempt:
+            # A site's data may have changed, so a retry relies on no earlier totals.
+            self._everyone = None
+        weighing = self._everyone
+        if not (weighing and weighing.serves(self._sampled)):
+            weighing = Weighing.of(consortium.members, topic, self._sampled)
         present = [name for name in self._sampled if name in weighing.sites]
         if len(present) >= self._study.federation.min_sites:
             self._sampled = present
@@ -109,14 +109,10 @@ class SecureFedAvg(Strategy):
     def summary(self) -> None:
         logger.debug("Secure FedAvg: %s", self._study.federation)
 
-    def _weigh(self, topic: Topic, everyone: list[str] | None) -> Weighing:
-        """One sum over everyone serves most rounds. A retry does not rely on it."""
-        members, known = self._consortium.members, self._weighing
-        self._weighing = None
-        if everyone and len(everyone) <= MAX_PARTICIPANTS:
-            if not (known and set(self._sampled) <= set(known.sites)):
-                known = Weighing.of(members, topic, everyone)
-            self._weighing = known
-            if known.serves(self._sampled):
-                return known
-        return Weighing.of(members, topic, self._sampled)
+    def _weigh_everyone(self, topic: Topic, sites: list[str]) -> None:
+        """One sum tells who holds what, and its totals serve most rounds."""
+        if not (self._everyone and set(sites) <= set(self._everyone.sites)):
+            # Past the limit of one sum, those not yet known come first.
+            unknown_first = sorted(sites, key=self._holdings.__contains__)[:MAX_PARTICIPANTS]
+            self._everyone = Weighing.of(self._consortium.members, topic, unknown_first)
+            self._holdings |= self._everyone.sites

@@ -9,7 +9,8 @@ from fedmedi_server.members import Members
 
 @dataclass(frozen=True)
 class Weighing:
-    sites: list[str]
+    sites: dict[str, tuple[str, ...]]
+    """With the blocks that each holds."""
     totals: dict[str, TotalWeight]
 
     @classmethod
@@ -17,7 +18,7 @@ class Weighing:
         topic = replace(update, purpose="weights", blocks=weight_sizes(update.blocks), payload={})
         grid_sum = GridSum(members, topic, sites)
         totals = decode_weights(grid_sum.run())
-        return cls(grid_sum.survivors, totals)
+        return cls(grid_sum.holdings, totals)
 
     def serves(self, sample: list[str]) -> bool:
         """Whether these totals are sure to give a precise mean for a sample, with no new sum."""

@@ -1,16 +1,17 @@
-"""A simulated cohort to try the product on. It supports no claim about accuracy."""
+"""A site folder of simulated patients, to try the product on."""
 
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from PIL import Image
 
-from fedmedi.data.tables import write_table
+from fedmedi.data.output import write_table
+from fedmedi_study.simulated import simulated_patients, simulated_retina, simulated_trace
 from fedmedi_study.simulation import simulate
 
-PATIENTS = 6000
+PATIENTS, WEARERS, PHOTOGRAPHED = 4000, 300, 360
 SEED = 42
 
 STUDY = """\
@@ -32,55 +33,53 @@ family_diabetes = {{ kind = "category", values = ["no", "yes"], fixed = true }}
 [tasks.diabetes]
 kind = "binary"
 label = "diagnosed"
+inputs = ["clinical", "cgm", "fundus"]
 exclude = ["hba1c"]
+
+[tasks.glucose]
+kind = "forecast"
+minutes = [30, 60]
+
+[tasks.trend]
+kind = "trend"
+
+[tasks.retinopathy]
+kind = "ordinal"
+label = "dr_grade"
+values = [0, 1, 2, 3, 4]
+inputs = ["fundus"]
+
+[fundus]
+views = 2
 
 [federation]
 rounds = {rounds}
 """
 
 
-def simulated_patients(count: int, seed: int) -> pd.DataFrame:
-    random = np.random.default_rng(seed)
-    age = random.uniform(20, 85, count)
-    male, family = random.random(count) < 0.5, random.random(count) < 0.35
-    bmi = 16 + random.gamma(5, 2.4, count).clip(max=60)
-    systolic = 85 + 0.45 * age + 0.6 * bmi + random.normal(0, 12, count)
-    hdl = (75 - 0.6 * bmi - 8 * male + random.normal(0, 10, count)).clip(min=15)
-    smoking = random.choice(["never", "former", "current"], count, p=[0.55, 0.25, 0.2])
-    log_odds = (
-        -2.2
-        + 0.05 * (np.minimum(age, 70) - 50)
-        + 0.12 * (bmi - 28)
-        + 0.015 * (systolic - 125)
-        - 0.025 * (hdl - 54)
-        + 1.0 * family
-        + 0.3 * (smoking == "current")
-    )
-    diagnosed = random.random(count) < expit(log_odds)
-    hba1c = random.normal(5.4, 0.35, count) + diagnosed * random.gamma(2, 0.9, count).clip(max=9)
-
-    def measured(values: np.ndarray, share: float) -> np.ndarray:
-        return np.where(random.random(count) < share, values.round(1), np.nan)
-
-    return pd.DataFrame(
-        {
-            "patient_id": [f"simulated-{number:05}" for number in range(1, count + 1)],
-            "age": age.astype(int),
-            "sex": np.where(male, "male", "female"),
-            "bmi": measured(bmi, 0.97),
-            "systolic": measured(systolic, 0.95),
-            "hdl": measured(hdl, 0.8),
-            "hba1c": measured(hba1c, 0.7),
-            "smoking": smoking,
-            "family_diabetes": np.where(family, "yes", "no"),
-            "diagnosed": np.where(diagnosed, "yes", "no"),
-        }
-    )
+def write_cohort(folder: Path, count: int, wearers: int, photographed: int, seed: int) -> None:
+    """Patients with diabetes are likelier to have CGM or a photograph, and some have both."""
+    patients, random = simulated_patients(count, seed), np.random.default_rng([seed, 1])
+    write_table(patients, folder / "patients.csv")
+    ill = (patients["diagnosed"] == "yes").to_numpy()
+    hba1c = patients["hba1c"].fillna(pd.Series(5.4 + 1.8 * ill)).to_numpy()
+    examined = np.argsort(random.random(count) / (1 + 3 * ill))
+    for row in examined[:wearers]:
+        trace = simulated_trace(28.7 * hba1c[row] - 46.7, 2, random)
+        write_table(trace, folder / "cgm" / patients["patient_id"][row] / "readings.csv")
+    (folder / "images").mkdir()
+    images = []
+    for row in examined[wearers // 2 :][:photographed]:
+        patient = patients["patient_id"][row]
+        grade = int(np.clip(ill[row] * random.normal(hba1c[row] - 5, 1.3), 0, 4))
+        Image.fromarray(simulated_retina(grade, random)).save(folder / "images" / f"{patient}.jpg")
+        images.append({"image": f"images/{patient}.jpg", "patient_id": patient, "dr_grade": grade})
+    write_table(pd.DataFrame(images), folder / "fundus.csv")
 
 
 def run_demo(out: Path, rounds: int, sites: int, alpha: float) -> None:
     with tempfile.TemporaryDirectory(prefix="simulated-cohort-") as scratch:
         folder = Path(scratch)
-        write_table(simulated_patients(PATIENTS, SEED), folder / "patients.csv")
+        write_cohort(folder, PATIENTS, WEARERS, PHOTOGRAPHED, SEED)
         (folder / "study.toml").write_text(STUDY.format(seed=SEED, rounds=rounds), encoding="utf-8")
         simulate(folder / "study.toml", folder, out, sites, alpha)

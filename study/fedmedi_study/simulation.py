@@ -10,7 +10,7 @@ from fedmedi import statistics
 from fedmedi.certificates import folders
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import read_cohort
-from fedmedi.data.split import plan_split, write_split
+from fedmedi.data.split import Split, plan_split, write_split
 from fedmedi.errors import InputError
 from fedmedi.files import require_unused, write_atomically
 from fedmedi.link.tls import Address
@@ -35,12 +35,20 @@ def simulate(
     check_site_count(study, sites)
     if sites > MAX_SITE_PROCESSES:
         raise InputError(f"--sites may be at most {MAX_SITE_PROCESSES}, since each is a process.")
+    SiteProcesses.prepare()
+    split = plan_split(study, read_cohort(study, folder), sites, alpha)
+    split.cohort.report.log()
+    simulate_split(study_path, split, out, federated)
+
+
+def simulate_split(study_path: Path, split: Split, out: Path, federated: bool = False) -> None:
+    study, sites = split.cohort.study, len(split.site_names)
     with SiteProcesses() as processes, tempfile.TemporaryDirectory(prefix="fedmedi-") as scratch:
-        split = plan_split(study, read_cohort(study, folder), sites, alpha)
-        split.cohort.report.log()
         training = split.cohort.take(split.rows("train"))
+        # Once here, so that no site process loads a backbone of its own.
+        training.warm()
         statistics.fit(study, statistics.count(study, training), split.cohort.report.file)
-        write_split(study, split, out / "split")
+        write_split(split, out / "split")
         write_atomically(out / "study.toml", study_path.read_bytes(), mode=0o644)
         # The keys are of no use after the run, so they are never in its folder.
         certs = Path(scratch)

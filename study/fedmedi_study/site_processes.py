@@ -28,13 +28,17 @@ LOG_FILE = "log.txt"
 
 class SiteProcesses:
     def __init__(self) -> None:
-        # Sites fork from one process that imported PyTorch once, and that has no threads.
         self._context = multiprocessing.get_context("forkserver")
-        self._context.set_forkserver_preload([__name__, "torch._dynamo"])
         self._processes: dict[BaseProcess, SiteConfig] = {}
 
-    def __enter__(self) -> Self:
+    @staticmethod
+    def prepare() -> None:
+        """Sites fork from one process that imports PyTorch once. That loads in the meantime."""
+        multiprocessing.set_forkserver_preload([__name__, "torch._dynamo"])
         multiprocessing.forkserver.ensure_running()
+
+    def __enter__(self) -> Self:
+        self.prepare()
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:

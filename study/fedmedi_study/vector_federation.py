@@ -73,7 +73,9 @@ class VectorFederation:
 
     def strategy(self) -> SecureFedAvg:
         layout = block_slices(self.consortium.layouts["statistics"])
-        return SecureFedAvg(self.consortium, Statistics(preprocessing={}, readouts={}), layout)
+        return SecureFedAvg(
+            self.consortium, Statistics(preprocessing={}, inputs={}, readouts={}), layout
+        )
 
 
 def vector_federation(

@@ -4,8 +4,8 @@ import gzip
 
 import pytest
 
-from fedmedi.data.tables import write_table
-from fedmedi_study.demo import simulated_patients
+from fedmedi.data.output import write_table
+from fedmedi_study.simulated import simulated_patients
 from support import SMALL_STUDY, SMALL_TABLE, demo_folder, fedmedi_here, site_folder
 
 TABLES = {

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import read_cohort
-from fedmedi.data.tables import read_table, write_table
+from fedmedi.data.output import write_table
+from fedmedi.data.tables import Header, read_table
 from fedmedi.errors import InputError
 from fedmedi.files import read_bytes
 from support import SMALL_STUDY, SMALL_TABLE, read_folder, site_folder
@@ -170,7 +171,7 @@ def test_written_text_is_no_formula_and_reads_back(tmp_path, ids):
     as_a_spreadsheet_sees_it = pd.read_csv(path, dtype=str, keep_default_na=False)
     for cell in as_a_spreadsheet_sees_it["patient_id"]:
         assert cell[0] not in "=+-@" or cell[1:].isdecimal()
-    assert read_table(path, "patient_id", "").cells["patient_id"].tolist() == ids
+    assert read_table(path, Header.naming("patient_id", "")).cells["patient_id"].tolist() == ids
 
 
 def test_a_file_past_the_limit_is_refused_without_unpacking_it_all(tmp_path):
@@ -188,3 +189,25 @@ def test_a_row_of_totals_is_no_patient(tmp_path):
 def test_the_site_file_counts_in_any_letter_case(tmp_path):
     (site_folder(tmp_path) / "Site.TOML").write_text('missing = ["1204"]')
     assert read_folder(tmp_path).report.missing["glucose"] == 1
+
+
+def glucose_folder(folder, values, site=None):
+    rows = "".join(f"p{number},50,male,{value},1\n" for number, value in enumerate(values))
+    study = SMALL_STUDY.replace(", range = [20, 2000]", "")
+    return site_folder(folder, SMALL_TABLE.splitlines(True)[0] + rows, study, site)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [([5.5] * 14 + [99] * 6, "looks like mg/dL"), ([5.5] * 14 + [-99] * 6, "at or below 0")],
+)
+def test_mixed_units_and_codes_are_refused_without_a_range(tmp_path, values, message):
+    with pytest.raises(InputError, match=f"row 16.*{message}"):
+        read_folder(glucose_folder(tmp_path, values, '[units]\nglucose = "mmol/L"'))
+
+
+def test_a_stated_unit_settles_one_extreme_patient(tmp_path):
+    with pytest.raises(InputError, match='"mmol/L" or "mg/dL"'):
+        read_folder(glucose_folder(tmp_path, [30]))
+    cohort = read_folder(glucose_folder(tmp_path, [30], '[units]\nglucose = "mg/dL"'))
+    assert cohort.report.spread["glucose"] == [30, 30, 30]

@@ -10,14 +10,14 @@ from fedmedi.config.study import Study
 from fedmedi.data.cohort import read_cohort
 from fedmedi.data.holdout import assign_parts, stable_fractions
 from fedmedi.data.split import MIN_SITE_PATIENTS, plan_split
-from fedmedi_study.demo import STUDY, simulated_patients
-from support import demo_folder, read_folder, split_folder
+from fedmedi_study.simulated import simulated_patients
+from support import TABLE_STUDY, demo_folder, read_folder, split_folder
 
 PATIENTS = simulated_patients(4000, seed=2)
 
 
 def planned(patients, seed=1, sites=10, alpha=0.5):
-    study = Study.model_validate(tomllib.loads(STUDY.format(seed=seed, rounds=1)))
+    study = Study.model_validate(tomllib.loads(TABLE_STUDY.format(seed=seed, rounds=1)))
     split = plan_split(study, read_cohort(study, patients), sites, alpha)
     return patients.assign(part=split.parts, site=split.sites)
 

@@ -1,11 +1,12 @@
 import json
+import shutil
 import tomllib
 
 import pandas as pd
 
 from fedmedi.config.study import Study
-from fedmedi.data.tables import write_table
-from fedmedi_study.demo import simulated_patients
+from fedmedi.data.output import write_table
+from fedmedi_study.simulated import simulated_patients
 from support import SMALL_STUDY, fedmedi_here, read_folder, site_folder
 
 
@@ -71,3 +72,19 @@ def test_data_check_as_json(tmp_path, capsys):
     report = json.loads(outcome.out)
     assert (report["patients"], report["rows"], report["missing"]["glucose"]) == (1, 2, 1)
     assert report["tasks"]["diabetes"]["classes"] == {"0": 1, "1": 1}
+
+
+def test_init_takes_units_from_headers_and_finds_the_other_modalities(multimodal, tmp_path, capsys):
+    data = shutil.copytree(multimodal.data, tmp_path / "data")
+    patients = pd.read_csv(data / "patients.csv").rename(columns={"hdl": "HDL (mg/dL)"})
+    write_table(patients, data / "patients.csv")
+    for label, inputs in (("dr_grade", ("fundus",)), ("diagnosed", ("clinical", "cgm", "fundus"))):
+        (data / "study.toml").write_text(fedmedi_here(capsys, "init", data, "--label", label).out)
+        study = Study.read(data / "study.toml")
+        assert study.tasks[label].inputs == inputs
+    assert (study.features["hdl"].unit, study.column("hdl")) == ("mg/dL", "HDL (mg/dL)")
+    checked = json.loads(
+        fedmedi_here(capsys, "data", "check", data / "study.toml", data, "--json").out
+    )
+    assert (checked["patients"], checked["images"], len(checked["cgm"])) == (400, 160, 80)
+    assert {"readings", "mean", "first", "last"} <= next(iter(checked["cgm"].values())).keys()

@@ -1,18 +1,20 @@
 """Whole studies through the real server and client apps, with no sockets."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fedmedi
+from fedmedi.certificates import folders
 from fedmedi.data.holdout import assign_parts
-from fedmedi.data.tables import write_table
+from fedmedi.data.output import write_table
 from fedmedi.dialogue import Step
 from fedmedi.training.loop import Trainer
 from fedmedi_server import coordinator, strategy
-from fedmedi_study.demo import simulated_patients
+from fedmedi_study.simulated import simulated_patients
 from support import demo_folder, train_in_process
 
 EVERY_KIND = """
@@ -187,3 +189,20 @@ def test_a_site_that_never_uploads_does_not_stop_the_study(tmp_path, certs, monk
 def test_a_finished_run_is_never_overwritten(trained, certs):
     with pytest.raises(fedmedi.InputError, match="holds a finished run"):
         train_in_process(trained.data, trained.run.parent, certs)
+
+
+def test_a_revoked_site_is_out_and_gets_no_model(tmp_path, certs):
+    own_certs = shutil.copytree(certs, tmp_path / "certs")
+
+    def revoke_in_round_one(grid, _):
+        def is_lost(message):
+            if message.metadata.message_type == Step.UPLOAD_UPDATE:
+                folders.revoke(own_certs, "hospital-02")
+
+        grid.is_lost = is_lost
+
+    data = demo_folder(tmp_path / "data", 600, 2)
+    trained = train_in_process(data, tmp_path, own_certs, prepare=revoke_in_round_one)
+    assert "hospital-02 is revoked" in trained.events("warning")[0]["text"]
+    assert [len(record["sites"]) for record in trained.metrics["rounds"]] == [4, 3]
+    assert [path.parent.name[-1] for path in sorted(trained.sites.glob("*/model"))] == list("134")

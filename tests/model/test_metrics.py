@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn import metrics as reference
 
-from fedmedi.config.study import Task
+from fedmedi.config.task import Task
 from fedmedi.evaluation import Scored
 from fedmedi.tasks.base import Readout
 from fedmedi.tasks.bernoulli import Bernoulli

@@ -9,8 +9,8 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import fedmedi
-from fedmedi.data.tables import write_table
-from fedmedi_study.demo import simulated_patients
+from fedmedi.data.output import write_table
+from fedmedi_study.simulated import simulated_patients
 from support import fedmedi_here
 
 
@@ -102,3 +102,13 @@ def test_a_damaged_or_newer_model_is_refused(trained, tmp_path, name, change, me
 def test_an_unknown_task_lists_the_known_ones(model, patients):
     with pytest.raises(fedmedi.InputError, match="Did you mean 'diabetes'"):
         model.predict(patients, "diabetis")
+
+
+def test_predictions_keep_a_dataframes_index_and_ids(model, patients):
+    patients = patients.assign(patient_id=range(len(patients)))
+    older = patients[patients["age"] > 60]
+    risks = model.predict(older)
+    assert risks["patient_id"].equals(older["patient_id"])
+    np.testing.assert_allclose(risks, model.predict(patients).loc[older.index], atol=1e-6)
+    with pytest.raises(fedmedi.InputError, match="not a dict"):
+        model.predict({"age": 60})

@@ -13,7 +13,7 @@ from fedmedi.training.device import Device
 from fedmedi.training.examples import Examples, head_outputs
 from fedmedi.training.loop import Trainer
 from fedmedi_client.patients import Part
-from fedmedi_study.demo import simulated_patients
+from fedmedi_study.simulated import simulated_patients
 
 PATIENTS = simulated_patients(1500, seed=4)
 
@@ -36,13 +36,13 @@ class Local:
 
     def examples(self, patients):
         cohort = read_cohort(self.study, patients)
-        return Examples.prepare(self.study, self.fitted.preprocessing, cohort)
+        return Examples.prepare(cohort, self.fitted, self.study.architecture)
 
     def outputs(self, patients):
-        return head_outputs(self.network, self.examples(patients), self.study.tasks)
+        return head_outputs(self.network, self.examples(patients))
 
     def loss(self):
-        scored = score(self.study, self.fitted.readouts, self.outputs(PATIENTS), self.cohort)
+        scored = score(self.network, self.examples(PATIENTS), self.fitted.readouts)
         return scored["full"].loss()
 
 
@@ -59,7 +59,10 @@ def test_an_excluded_feature_cannot_change_its_tasks_output(preset):
 
 @pytest.mark.parametrize("preset", ["compact", "paper"])
 def test_the_blocks_hold_every_parameter_once(preset):
-    study = study_of(model={"preset": preset})
+    tasks = {"a": {"label": "y"}, "b": {"label": "y", "inputs": ["clinical", "cgm"]}}
+    if preset == "compact":
+        tasks["c"] = {"label": "y", "inputs": ["fundus", "cgm"]}
+    study = study_of(model={"preset": preset}, tasks=tasks)
     network = Network(study, study.architecture)
     network.load_flat(np.arange(len(network.flat()), dtype=np.float32))
     everything = torch.cat([parameter.detach().flatten() for parameter in network.parameters()])
@@ -94,6 +97,6 @@ def test_a_skewed_site_trains_with_its_own_smoothed_prevalence():
     study = study_of()
     fitted = statistics.fit(study, statistics.count(study, read_cohort(study, PATIENTS)))
     sick = read_cohort(study, PATIENTS[PATIENTS["diagnosed"] == "yes"].head(90))
-    [intercept] = Part(study, sick, fitted).training_readouts["full"].intercept
+    [intercept] = Part(sick, fitted, training=True).training_readouts["full"].intercept
     smoothed = (90 + 10 * fitted.readouts["full"].thresholds[0]) / 100
     assert intercept == pytest.approx(np.log(smoothed / (1 - smoothed)))

@@ -22,11 +22,26 @@ class ClinicalShape(TransformerShape):
     """Hand on one summary token, not one for each feature. The cost is then linear in features."""
 
 
+class CgmShape(TransformerShape):
+    patch: int
+    """Steps in one token."""
+    summarised: bool
+
+
+class FundusShape(TransformerShape):
+    patch: int | None = None
+    """With a patch size, this is a ViT that trains. Without, a frozen backbone comes first."""
+
+
 class Architecture(Settings):
     """Stored with each model, so that retuning a preset leaves saved models as they are."""
 
     clinical: ClinicalShape
+    cgm: CgmShape
+    fundus: FundusShape
     fusion: TransformerShape
+    shared_fusion: bool
+    """Else each set of inputs has its own, so that unrelated tasks do not disturb each other."""
     representation: int
 
 
@@ -50,7 +65,18 @@ PRESETS = {
                 bins=8,
                 summarised=True,
             ),
+            cgm=CgmShape(
+                width=64,
+                layers=1,
+                heads=4,
+                feed_forward=128,
+                dropout=0.1,
+                patch=16,
+                summarised=True,
+            ),
+            fundus=FundusShape(width=64, layers=1, heads=4, feed_forward=128, dropout=0.1),
             fusion=TransformerShape(width=32, layers=1, heads=4, feed_forward=64, dropout=0.1),
+            shared_fusion=False,
             representation=32,
         ),
         max_features=1000,
@@ -68,11 +94,25 @@ PRESETS = {
                 bins=0,
                 summarised=False,
             ),
+            cgm=CgmShape(
+                width=128,
+                layers=4,
+                heads=8,
+                feed_forward=512,
+                dropout=0.2,
+                patch=1,
+                summarised=False,
+            ),
+            fundus=FundusShape(
+                width=768, layers=12, heads=12, feed_forward=3072, dropout=0.1, patch=16
+            ),
             fusion=TransformerShape(width=256, layers=1, heads=8, feed_forward=1024, dropout=0.1),
+            shared_fusion=True,
             representation=512,
         ),
         max_features=32,
         defaults={
+            "fundus": {"backbone": "google/vit-base-patch16-224", "width": 768},
             "training": {
                 "local_epochs": 5,
                 "learning_rate": 1e-4,
@@ -80,9 +120,11 @@ PRESETS = {
                 "batch_size": 64,
                 "min_steps": 1,
                 "weight_decay": 0.01,
+                "consistency": 0.1,
             },
             "federation": {
                 "rounds": 100,
+                "pretraining_rounds": 10,
                 "min_sites": 8,
                 "server_momentum": 0.0,
                 "averaging": 0.0,

@@ -26,6 +26,8 @@ def read_settings(path: Path, schema: type[SettingsT]) -> SettingsT:
         content = tomllib.loads(read_text(path, MAX_SETTINGS_BYTES))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path}: is not valid TOML: {error}. Correct that line.") from None
+    if not content and any(field.is_required() for field in schema.model_fields.values()):
+        raise InputError(f"{path}: is empty. `fedmedi init` drafts a study.")
     try:
         return schema.model_validate(content)
     except ValidationError as error:

@@ -2,16 +2,21 @@
 
 from pathlib import Path
 from typing import Literal
+from zoneinfo import ZoneInfo
 
 from fedmedi.config.settings import Settings, read_settings
-from fedmedi.config.study import ID_COLUMNS, Study, Value
+from fedmedi.config.study import ID_COLUMNS, INDEX_TIME, Study
+from fedmedi.config.task import Value
 from fedmedi.errors import InputError, nearest
+from fedmedi.files import entry_named
 
 SITE_FILE = "site.toml"
 
 
 class SiteSettings(Settings):
     decimal: Literal[".", ","] | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
+    timezone: ZoneInfo | None = None
     missing: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()
     columns: dict[str, str] = {}
@@ -20,7 +25,7 @@ class SiteSettings(Settings):
 
     @classmethod
     def read(cls, folder: Path, study: Study | None = None) -> "SiteSettings":
-        path = next((p for p in sorted(folder.iterdir()) if p.name.lower() == SITE_FILE), None)
+        path = entry_named(folder, SITE_FILE)
         if path is None:
             return cls()
         site = read_settings(path, cls)
@@ -30,7 +35,8 @@ class SiteSettings(Settings):
 
     def _check_names(self, path: Path, study: Study) -> None:
         # A mistyped name under [units] would otherwise leave a column unconverted.
-        known = {*ID_COLUMNS, *study.features, *(task.label for task in study.tasks.values())}
+        labels = [task.label for task in study.tasks.values()]
+        known = {*ID_COLUMNS, INDEX_TIME, "image", "image_time", *study.features, *labels}
         for table in ("absent", "columns", "units", "categories"):
             for name in getattr(self, table):
                 if name not in known:

@@ -6,25 +6,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from fedmedi.config.presets import PRESETS, Architecture
 from fedmedi.config.settings import Settings, read_settings
-from fedmedi.data.spelling import column_key, value_key
+from fedmedi.config.task import Task, Values
+from fedmedi.data.spelling import column_key
 from fedmedi.errors import InputError, listing, nearest
 
 ID_COLUMNS = ("patient_id", "record_id")
-
-
-def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
-    keys = [value_key(value) for value in values]
-    if "" in keys or len(set(keys)) < len(keys):
-        raise ValueError("the values must not be empty, and must differ in more than letter case.")
-    return values
-
-
-Value = Annotated[str, BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) else v)]
-Values = Annotated[tuple[Value, ...], Field(max_length=5000), AfterValidator(_distinct)]
+INDEX_TIME = "index_time"
 
 
 class Feature(Settings):
@@ -48,26 +39,14 @@ class Feature(Settings):
         return self
 
 
-class Task(Settings):
-    kind: Literal["binary", "multiclass", "ordinal", "multilabel", "regression"] = "binary"
-    label: str
-    values: Values = ()
-    inputs: Annotated[tuple[Literal["clinical"], ...], Field(min_length=1)] = ("clinical",)
-    exclude: tuple[str, ...] = ()
-
-    @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
-        if self.kind == "binary" and len(self.values) not in (0, 2):
-            raise ValueError("a binary task takes values = [negative, positive], or none.")
-        if self.kind == "regression" and self.values:
-            raise ValueError("a regression task has no values. Remove them.")
-        if self.kind not in ("binary", "regression") and not 2 <= len(self.values) <= 100:
-            raise ValueError(f"a {self.kind} task needs 2 to 100 values, as in values = [0, 1, 2].")
-        return self
-
-
 class ModelChoice(Settings):
     preset: Literal["compact", "paper"] = "compact"
+
+
+class Fundus(Settings):
+    backbone: str = Field("facebook/dinov2-small", min_length=1)
+    width: int = Field(384, ge=1, le=8192)
+    views: int = Field(4, ge=1, le=64)
 
 
 class Training(Settings):
@@ -78,10 +57,13 @@ class Training(Settings):
     # Adam starts afresh each round. A large epsilon keeps it from scaling noise up to full steps.
     adam_epsilon: float = Field(3e-3, gt=0, le=1)
     weight_decay: float = Field(0.01, ge=0)
+    modality_dropout: float = Field(0.2, ge=0, lt=1)
+    consistency: float = Field(0.01, ge=0)
 
 
 class Federation(Settings):
     rounds: int = Field(60, ge=1, le=100_000)
+    pretraining_rounds: int = Field(0, ge=0)
     patience: int = Field(10, ge=1)
     fraction: float = Field(0.8, gt=0, le=1)
     min_sites: int = Field(3, ge=3, le=250)
@@ -108,6 +90,7 @@ class Study(Settings):
     features: dict[str, Feature] = {}
     tasks: Annotated[dict[str, Task], Field(min_length=1, max_length=100)]
     model: ModelChoice = ModelChoice()
+    fundus: Fundus = Fundus()
     training: Training = Training()
     federation: Federation = Federation()
     split: Shares = Shares()
@@ -140,13 +123,13 @@ class Study(Settings):
             if owner != f"'features.{name}'":
                 raise ValueError(f"'features.{name}' reads the same column as {owner}. Remove it.")
         for name, task in self.tasks.items():
-            for excluded in task.exclude:
-                if excluded not in self.features:
+            for key, listed in (("exclude", task.exclude), ("features", task.features or ())):
+                if unknown := next((own for own in listed if own not in self.features), None):
                     raise ValueError(
-                        f"'tasks.{name}.exclude' names {excluded!r}, which is not under "
-                        f"[features]. Correct or remove it.{nearest(excluded, self.features)}"
+                        f"'tasks.{name}.{key}' names {unknown!r}, which is not under "
+                        f"[features]. Correct or remove it.{nearest(unknown, self.features)}"
                     )
-            if not self.visible_features(name):
+            if "clinical" in task.inputs and not self.visible_features(name):
                 raise ValueError(f"'tasks.{name}' sees no feature. List some under [features].")
         return self
 
@@ -163,12 +146,13 @@ class Study(Settings):
 
     def visible_features(self, task: str) -> list[str]:
         """What a task may see, by name. Its own label is never among them."""
-        label = column_key(self.tasks[task].label)
+        own = self.tasks[task]
         return [
             name
-            for name in sorted(self.features)
-            if name not in self.tasks[task].exclude
-            and label not in (column_key(name), column_key(self.column(name)))
+            for name in sorted(self.features if own.features is None else set(own.features))
+            if "clinical" in own.inputs
+            and name not in own.exclude
+            and column_key(own.label) not in (column_key(name), column_key(self.column(name)))
         ]
 
     def choose_task(self, name: str | None) -> str:

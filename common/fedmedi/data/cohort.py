@@ -1,32 +1,36 @@
 """A site folder, read and checked against a study."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from fedmedi.arrays import Array
-from fedmedi.config.site import SiteSettings
-from fedmedi.config.study import Study
-from fedmedi.data.columns import Columns
-from fedmedi.data.labels import describe_labels, labelled, read_labels
+from fedmedi.arrays import Array, places_within, starts
+from fedmedi.config.study import INDEX_TIME, Study
+from fedmedi.data.folder import SiteFolder, Source
+from fedmedi.data.labels import describe_labels, label_cells, labelled, read_labels
+from fedmedi.data.output import write_table
 from fedmedi.data.report import ReadReport
-from fedmedi.data.tables import find_table, from_frame, read_table
+from fedmedi.data.times import as_text
 from fedmedi.errors import InputError, listing
-from fedmedi.modalities import MODALITIES
-
-Source = Path | pd.DataFrame
+from fedmedi.modalities import ITEMISED, MODALITIES
 
 
 @dataclass(frozen=True)
 class Cohort:
+    """A task's *cases* are the records, or the items of one modality, record after record."""
+
+    study: Study
     ids: pd.DataFrame
+    moments: Array
     inputs: dict[str, Array]
     """By modality, in the study's units, with one entry for each row of `ids`."""
     labels: dict[str, Array]
-    """By task. A row with nothing that the task may see counts as unlabelled."""
+    """By task, for each case. A case with nothing that the task may see counts as unlabelled."""
     report: ReadReport
     """Describes the source as it was read, also after `take`."""
 
@@ -34,31 +38,73 @@ class Cohort:
         return len(self.ids)
 
     def take(self, rows: Array) -> "Cohort":
-        return Cohort(
-            self.ids.iloc[rows].reset_index(drop=True),
-            {name: values[rows] for name, values in self.inputs.items()},
-            {name: values[rows] for name, values in self.labels.items()},
-            self.report,
+        def cases(task: str) -> Array:
+            counts = self.case_counts(task)
+            return np.asarray(
+                starts(counts)[rows].repeat(counts[rows]) + places_within(counts[rows])
+            )
+
+        return replace(
+            self,
+            ids=self.ids.iloc[rows].reset_index(drop=True),
+            moments=self.moments[rows],
+            inputs={name: values[rows] for name, values in self.inputs.items()},
+            labels={task: values[cases(task)] for task, values in self.labels.items()},
         )
 
-    def has_label(self) -> Array:
-        return np.asarray(np.any([labelled(values) for values in self.labels.values()], axis=0))
+    def case_counts(self, task: str) -> Array:
+        return self._case_counts[self.study.tasks[task].asked_of]
 
-    def has_inputs(self, study: Study, task: str) -> Array:
-        present = [
-            MODALITIES[name].present(study, task, self.inputs[name])
-            for name in study.tasks[task].inputs
-        ]
+    def owners(self, task: str) -> Array:
+        """The record of each case."""
+        return np.repeat(np.arange(len(self)), self.case_counts(task))
+
+    def has_label(self) -> Array:
+        """For each record, in any task."""
+        found = np.zeros(len(self), dtype=bool)
+        for task, values in self.labels.items():
+            found[self.owners(task)[labelled(values)]] = True
+        return found
+
+    def has_input(self, task: str, modality: str) -> Array:
+        """For each case."""
+        values = self.inputs[modality]
+        if modality == self.study.tasks[task].asked_of:
+            return ITEMISED[modality].usable_items(values)
+        return MODALITIES[modality].present(self.study, task, values).repeat(self.case_counts(task))
+
+    def can_answer(self, task: str, modalities: Iterable[str]) -> Array:
+        """For each case. An item needs itself, and a record any of these modalities."""
+        own = self.study.tasks[task].asked_of
+        present = [self.has_input(task, name) for name in ([own] if own else modalities)]
         return np.asarray(np.any(present, axis=0))
 
+    def warm(self) -> None:
+        """Do the slow work that can be cached, before any deadline runs."""
+        for name, values in self.inputs.items():
+            MODALITIES[name].warm(self.study, values)
 
-def open_columns(source: Source, study: Study | None) -> Columns:
-    if isinstance(source, pd.DataFrame):
-        return Columns(from_frame(source, "DataFrame"), SiteSettings())
-    path = find_table(source, "patients")
-    site = SiteSettings.read(source, study)
-    advice = 'Add it, or give your name for it in site.toml: patient_id = "..." under [columns].'
-    return Columns(read_table(path, site.columns.get("patient_id", "patient_id"), advice), site)
+    def write(self, out: Path) -> None:
+        """A site folder with the checked values. It needs no site.toml, and has no other data."""
+        study, cells = self.study, dict[str, Array]()
+        if not np.isnan(self.moments).all():
+            cells[INDEX_TIME] = as_text(self.moments)
+        by_owner: dict[str | None, dict[str, Array]] = {}
+        for name, values in self.labels.items():
+            by_owner.setdefault(study.tasks[name].asked_of, {})[name] = values
+        cells |= label_cells(study, by_owner.pop(None, {}))
+        for name, values in self.inputs.items():
+            cells |= MODALITIES[name].write(study, self.ids, values, out)
+            if name in ITEMISED:
+                ITEMISED[name].write_labels(study, self.ids, values, by_owner.get(name, {}), out)
+        write_table(pd.concat([self.ids, pd.DataFrame(cells)], axis=1), out / "patients.csv")
+
+    @cached_property
+    def _case_counts(self) -> dict[str | None, Array]:
+        items: dict[str | None, Array] = {
+            n: ITEMISED[n].item_counts(v) for n, v in self.inputs.items() if n in ITEMISED
+        }
+        return {None: np.ones(len(self), dtype=int), **items}
 
 
 def read_cohort(
@@ -67,28 +113,50 @@ def read_cohort(
     labels: Literal["required", "any", "ignored"] = "required",
     only_task: str | None = None,
 ) -> Cohort:
-    """Read what the study's tasks need. With "any", tasks that have no label column are skipped."""
-    columns = open_columns(source, study)
-    tasks = [only_task] if only_task else list(study.tasks)
+    """Read what the study's tasks need. With "any", tasks that have no labels are skipped."""
+    folder, tasks = SiteFolder(source, study), [only_task] if only_task else list(study.tasks)
     if labels == "any":
-        tasks = [name for name in tasks if columns.find(study.tasks[name].label)] or tasks
-    ids = columns.ids()
-    inputs = {name: MODALITIES[name].read(study, tasks, columns) for name in study.modalities}
-    cohort = Cohort(ids, inputs, {}, columns.report)
+        tasks = [name for name in tasks if _has_labels(study, name, folder)] or tasks
+    modalities: list[str] = sorted({name for task in tasks for name in study.tasks[task].inputs})
+    for name in modalities:
+        folder.include(name, MODALITIES[name].records(folder))
+    if not len(folder.ids):
+        files = {"clinical": "patients.csv", "cgm": "cgm/", "fundus": "fundus.csv"}
+        wanted = " or ".join(files[name] for name in modalities)
+        raise InputError(f"{folder.report.file}: has no {wanted}. Add it, or give another folder.")
+    inputs = {name: MODALITIES[name].read(study, tasks, folder) for name in modalities}
+    cohort, report = (
+        Cohort(study, folder.ids, folder.moments, inputs, {}, folder.report),
+        folder.report,
+    )
     for name in tasks:
         task = study.tasks[name]
-        no_inputs = ~cohort.has_inputs(study, name)
+        no_inputs = ~cohort.can_answer(name, task.inputs)
         if labels != "ignored":
-            values = read_labels(task, columns, columns.require(task.label))
-            cohort.report.tasks[name] = describe_labels(task, values)
+            values = _read_labels(name, folder, cohort)
+            report.tasks[name] = describe_labels(task, values)
             no_inputs &= labelled(values)
             cohort.labels[name] = np.where(no_inputs[:, None], np.nan, values)
-        cohort.report.drop(f"rows with no input for task '{name}'", int(no_inputs.sum()))
+        report.drop(f"rows with no input for task '{name}'", int(no_inputs.sum()))
+    report.patients = folder.ids["patient_id"].nunique()
+    report.unused_columns = [] if folder.patients is None else folder.patients.unused()
     if labels != "ignored" and not cohort.has_label().any():
-        wanted = listing(repr(study.tasks[name].label) for name in tasks)
-        raise InputError(
-            f"{cohort.report.file}: no row has both an input and a label. Fill in {wanted}."
-        )
-    cohort.report.patients = ids["patient_id"].nunique()
-    cohort.report.unused_columns = columns.unused()
+        report.log()
+        wanted = listing(repr(own) for name in tasks if (own := study.tasks[name].label))
+        fix = f"Fill in {wanted}" if wanted else "Add two hours or more of readings under cgm/"
+        raise InputError(f"{report.file}: no row has both an input and a label. {fix}.")
     return cohort
+
+
+def _has_labels(study: Study, name: str, folder: SiteFolder) -> bool:
+    task = study.tasks[name]
+    if task.asked_of:
+        return ITEMISED[task.asked_of].has_labels(study, name, folder)
+    return folder.patients is not None and folder.patients.find(task.label) is not None
+
+
+def _read_labels(name: str, folder: SiteFolder, cohort: Cohort) -> Array:
+    task = cohort.study.tasks[name]
+    if own := task.asked_of:
+        return ITEMISED[own].item_labels(cohort.study, name, folder, cohort.inputs[own])
+    return folder.padded(read_labels(task, folder.patients))

@@ -12,16 +12,17 @@ from fedmedi.data.numbers import NumberReader
 from fedmedi.data.report import ReadReport
 from fedmedi.data.spelling import MISSING, NO, YES, column_key, value_key
 from fedmedi.data.tables import Table
+from fedmedi.data.times import read_times
 from fedmedi.errors import InputError, listing, nearest
 
 _UNKNOWN = -1.0
 
 
 class Columns:
-    def __init__(self, table: Table, site: SiteSettings) -> None:
+    def __init__(self, table: Table, site: SiteSettings, report: ReadReport | None = None) -> None:
         self.table = table
         self.site = site
-        self.report = ReadReport(file=table.source, rows=len(table.cells))
+        self.report = report or ReadReport(file=table.source)
         for what, count in table.left_out.items():
             self.report.drop(what, count)
         self.used: set[str] = set()
@@ -54,15 +55,15 @@ class Columns:
             )
         return header
 
-    def ids(self) -> pd.DataFrame:
-        """`patient_id`, and `record_id` where the table has it. Together they name a row."""
+    def ids(self, distinct: bool = True) -> pd.DataFrame:
+        """`patient_id`, and `record_id` where the table has it."""
         patient = self.find("patient_id")
         if patient is None:
             raise InputError(f"{self.table.source}: has no column 'patient_id'. Add it.")
         ids = pd.DataFrame({"patient_id": self._id_text(patient)})
         if record := self.find("record_id"):
             ids["record_id"] = self._id_text(record)
-        if (repeated := ids.duplicated().to_numpy()).any():
+        if distinct and (repeated := ids.duplicated().to_numpy()).any():
             earlier = ids.index[(ids == ids[repeated].iloc[0]).all(axis=1)][0]
             raise self.table.error(
                 self.table.cells[record or patient],
@@ -96,6 +97,20 @@ class Columns:
                 chosen[:] = np.nan
         self._refuse_unknown(name, header, values, sets[codes, 0] == _UNKNOWN)
         return sets[codes]
+
+    def times(self, name: str) -> Array:
+        """Seconds on the patient's clock, with NaN where the cell or the column is missing."""
+        header = self.find(name)
+        if header is None:
+            return np.full(len(self), np.nan)
+        column, (codes, distinct) = self.table.cells[header], self._distinct(header)
+        filled = np.array([key not in self.missing | {"nat"} for key in distinct])[codes]
+        clock = read_times(
+            column.where(filled), self.site, f"{self.table.source}, {header!r}"
+        ).clock
+        if (wrong := filled & np.isnan(clock)).any():
+            raise self.table.error(column, wrong, "is no time. Write it as 2024-03-16 14:30.")
+        return clock
 
     def unused(self) -> list[str]:
         return [h for h in self.table.cells.columns if h not in self.used and column_key(h)]

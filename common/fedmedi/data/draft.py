@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fedmedi.config.study import ID_COLUMNS
 from fedmedi.config.writer import study_text
-from fedmedi.data.cohort import open_columns
 from fedmedi.data.columns import Columns
+from fedmedi.data.folder import SiteFolder
 from fedmedi.data.spelling import NO, YES, column_key, value_key
-from fedmedi.errors import InputError, nearest
+from fedmedi.errors import InputError, listing, nearest
+from fedmedi.modalities import MODALITIES
 from fedmedi.modalities.clinical.units import MEASUREMENTS
 
 MAX_CATEGORIES = 30
@@ -20,44 +20,61 @@ MAX_CLASSES = 10
 FIXED = ("age", "sex")
 # A study file goes to every party, and a rare value can point to one person.
 MIN_ROWS_FOR_EACH_VALUE = 5
+_WITH_UNIT = re.compile(r"(.+?) *[(\[](.+)[)\]]")
 _CODE = re.compile(r"(?:^|[^a-z])(?:id|mrn|ssn|zip|postcode|phone|date|dob)$")
 
 
-def draft_study(folder: Path, label: str) -> str:
-    columns = open_columns(folder, None)
-    for name in (*ID_COLUMNS, "index_time"):
-        columns.find(name)
-    columns.ids()
-    names = {column_key(own): name for name, own in columns.site.columns.items()}
-    label_header = columns.find(label)
-    if label_header is None:
+def draft_study(source: Path, label: str) -> str:
+    folder = SiteFolder(source, None)
+    patients, images = folder.patients, folder.table("fundus")
+    tables = [table for table in (patients, images) if table is not None]
+    holder, header = next(((t, h) for t in tables if (h := t.find(label))), (None, None))
+    if holder is None or header is None:
+        known = [name for table in tables for name in table.table.cells.columns]
         raise InputError(
-            f"{columns.table.source}: has no column {label!r} to use as the label."
-            + nearest(label, columns.table.cells.columns)
+            f"{folder.report.file}: has no column {label!r} to use as the label."
+            f"{nearest(label, known)} The columns are: {listing(known) or 'none'}."
         )
     notes = [
         "A draft. Check each kind and unit, add a range to each number, and remove any feature",
         "that is known only after the outcome or that gives the label away.",
     ]
-    features = {}
+    features = _features(patients, notes) if patients and holder is patients else {}
+    wearers = MODALITIES["cgm"].records(folder)
+    held = {"clinical": features, "cgm": holder is patients and len(wearers), "fundus": images}
+    if not (inputs := [name for name, there in held.items() if there]):
+        raise InputError(f"{holder.table.source}: no column can be a feature. Add some.")
+    label = _study_name(header, holder)
+    tasks = {label: {"label": label} | _task(header, holder) | {"inputs": inputs}}
+    if len(wearers):
+        tasks["glucose_forecast"] = {"kind": "forecast", "minutes": [30, 60]}
+    return study_text({"name": source.resolve().name, "features": features, "tasks": tasks}, notes)
+
+
+def _features(columns: Columns, notes: list[str]) -> dict[str, Any]:
+    features: dict[str, Any] = {}
     for header in columns.unused():
         columns.table.find(header)
-        name = names.get(column_key(header)) or _study_name(header)
+        name, extra = _study_name(header, columns), {}
+        if stated := _WITH_UNIT.fullmatch(header):
+            bare = _study_name(stated[1], columns)
+            if name == _study_name(header, None) and not (
+                bare in features or columns.table.find(bare)
+            ):
+                name, extra = bare, {"column": header, "unit": stated[2]}
         feature = _feature(name, header, columns)
         if isinstance(feature, str):
             notes.append(f"Left out {header!r}: {feature}.")
-        else:
-            features[name] = feature | ({"fixed": True} if name in FIXED else {})
-    if not features:
-        raise InputError(f"{columns.table.source}: no column can be a feature. Add some.")
-    label = names.get(column_key(label_header)) or _study_name(label_header)
-    task = {"label": label} | _task(label_header, columns)
-    name = folder.resolve().name
-    return study_text({"name": name, "features": features, "tasks": {label: task}}, notes)
+            continue
+        if feature["kind"] == "category" or name in columns.site.units:
+            extra.pop("unit", None)
+        features[name] = feature | extra | ({"fixed": True} if name in FIXED else {})
+    return features
 
 
-def _study_name(header: str) -> str:
-    return re.sub(r"[\s_.\-]+", "_", header.casefold())
+def _study_name(header: str, columns: Columns | None) -> str:
+    own = {column_key(h): name for name, h in columns.site.columns.items()} if columns else {}
+    return own.get(column_key(header)) or re.sub(r"[\s_.\-]+", "_", header.casefold())
 
 
 def _feature(name: str, header: str, columns: Columns) -> dict[str, Any] | str:
@@ -117,7 +134,7 @@ def _holds_numbers(header: str, columns: Columns) -> bool:
 def _unit(name: str, numbers: np.ndarray, declared: str | None) -> dict[str, str]:
     measurement, measured = MEASUREMENTS.get(name), numbers[numbers > 0]
     if not declared and measurement and measurement.typical and len(measured):
-        median = float(np.median(measured))
+        median = np.median(measured, keepdims=True)
         declared = next(
             (u.name for u in measurement.units if measurement.is_typical(median, u)), None
         )

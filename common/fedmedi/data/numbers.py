@@ -23,7 +23,11 @@ _SPACES = "[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}'\u2019]"
 class NumberReader:
     """Reads a table's numbers. `1,234` is settled by the table's other numbers, or refused."""
 
-    def __init__(self, table: Table, decimal: str | None, missing: Set[str]) -> None:
+    def __init__(
+        self, table: Table, decimal: str | None, missing: Set[str], lenient: bool = False
+    ) -> None:
+        """If `lenient`, a cell that is no number reads as missing."""
+        self._lenient = lenient
         self._table = table
         self._declared = decimal
         self._missing = missing
@@ -48,7 +52,7 @@ class NumberReader:
         # A workbook's numeric cells have no spelling to doubt.
         comma[_typed(distinct)] = np.nan
 
-        if (unreadable := present & np.isnan(point) & np.isnan(comma)).any():
+        if (unreadable := present & np.isnan(point) & np.isnan(comma)).any() and not self._lenient:
             raise self._table.error(
                 column,
                 unreadable[codes],

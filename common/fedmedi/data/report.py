@@ -13,25 +13,58 @@ class LabelReport(BaseModel):
     classes: dict[str, int]
 
 
+class GlucoseSummary(BaseModel):
+    """Glucose is in mg/dL. GMI, CV and the shares of readings are percentages."""
+
+    readings: int
+    first: str
+    last: str
+    days: float
+    mean: float
+    gmi: float
+    sd: float
+    cv: float
+    below_54: float
+    below_70: float
+    time_in_range: float
+    above_180: float
+    above_250: float
+
+
 class ReadReport(BaseModel):
     file: str
-    rows: int
+    rows: int = 0
     patients: int = 0
     missing: dict[str, int] = {}
     """For each feature, the rows that have no value."""
+    spread: dict[str, list[float]] = {}
+    """For each number, its lowest, median and highest value."""
     tasks: dict[str, LabelReport] = {}
     dropped: dict[str, int] = {}
+    skipped: dict[str, str] = {}
+    """By file, why it is of no use."""
     converted: dict[str, str] = {}
     unused_columns: list[str] = []
+    unlisted: dict[str, int] = {}
+    """By modality, the patients who have no row in the table of patients."""
+    images: int = 0
+    cgm: dict[str, GlucoseSummary] = {}
 
     def drop(self, what: str, count: int) -> None:
         if count:
-            self.dropped[what] = count
+            self.dropped[what] = self.dropped.get(what, 0) + count
 
     def log(self) -> None:
-        logger.info("%s: read %d rows of %d patients", self.file, self.rows, self.patients)
+        readings = sum(own.readings for own in self.cgm.values())
+        counts = {"rows": self.rows, "CGM readings": readings, "images": self.images}
+        read = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
+        logger.info("%s: read %s of %d patients", self.file, read or "nothing", self.patients)
+        for file, reason in self.skipped.items():
+            logger.warning("Left out %s: %s", file, reason)
         for what, count in self.dropped.items():
             logger.warning("%s: left out %s: %d", self.file, what, count)
+        for modality, count in self.unlisted.items():
+            logger.warning("%s: has no row for %d patients with %s", self.file, count, modality)
         for task, labels in self.tasks.items():
             if labels.unlabelled:
-                logger.info("%s: %d rows have no label for %s", self.file, labels.unlabelled, task)
+                logger.info("%s: no label for %s: %d", self.file, task, labels.unlabelled)

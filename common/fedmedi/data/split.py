@@ -10,13 +10,13 @@ from fedmedi.arrays import Array
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import Cohort
 from fedmedi.data.holdout import assign_parts, stable_fractions
-from fedmedi.data.labels import label_cells
-from fedmedi.data.tables import write_table
+from fedmedi.data.output import write_table
 from fedmedi.errors import InputError
 from fedmedi.files import new_folder
-from fedmedi.modalities import MODALITIES
 
 MIN_SITE_PATIENTS = 20
+MIN_WEARERS = 3
+"""Enough for a site in a small study with CGM, as each gives hundreds of examples."""
 MAX_SITES = 1000
 
 
@@ -39,32 +39,38 @@ class Split:
         return sorted(set(self.sites.tolist()))
 
 
-def plan_split(study: Study, cohort: Cohort, sites: int, alpha: float) -> Split:
+def plan_split(
+    study: Study, cohort: Cohort, sites: int, alpha: float, parts: Array | None = None
+) -> Split:
+    """`parts` has one for each patient, in order of appearance. By default a hash settles them."""
     if not (1 <= sites <= MAX_SITES and 0 < alpha < np.inf):
         raise InputError(f"--sites must be from 1 to {MAX_SITES}, and --alpha above 0.")
     patient_of_row, patient_ids = pd.factorize(cohort.ids["patient_id"])
     patients = cohort.take(np.unique(patient_of_row, return_index=True)[1])
-    parts = assign_parts(study, pd.Series(patient_ids), "central")
+    if parts is None:
+        parts = assign_parts(study, pd.Series(patient_ids), "central")
     training = parts == "train"
-    if training.sum() < sites * MIN_SITE_PATIENTS or len(set(parts)) < 3:
+    least = MIN_SITE_PATIENTS
+    if "cgm" in study.modalities:
+        least = np.clip(training.sum() // (2 * sites), MIN_WEARERS, least)
+    if training.sum() < sites * least or len(set(parts)) < 3:
         raise InputError(
             f"{cohort.report.file}: {training.sum()} training patients are too few for {sites} "
-            f"sites of at least {MIN_SITE_PATIENTS}, beside validation and test patients. Add "
-            f"patients, or pass --sites {max(1, training.sum() // MIN_SITE_PATIENTS)} or fewer."
+            f"sites of at least {least}, beside validation and test patients. Add "
+            f"patients, or pass --sites {max(1, training.sum() // least)} or fewer."
         )
     site_of = _draw_sites(study, patients, sites, alpha)
     order = stable_fractions(patients.ids["patient_id"], study.seed, "top-up")
-    _top_up(site_of, training, order, sites)
+    _top_up(site_of, training, order, sites, least)
     names = np.array([f"hospital-{n:0{max(2, len(str(sites)))}}" for n in range(1, sites + 1)])
     return Split(cohort, parts[patient_of_row], names[site_of[patient_of_row]])
 
 
-def write_split(study: Study, split: Split, out: Path) -> None:
+def write_split(split: Split, out: Path) -> None:
     """Write `sites/hospital-NN`, `validation`, `test` and `assignment.csv` under `out`."""
-    table = _in_study_terms(study, split.cohort)
     with new_folder(out) as draft:
         for name, chosen in split.folders().items():
-            write_table(table.iloc[chosen], draft / name / "patients.csv")
+            split.cohort.take(chosen).write(draft / name)
         assignment = split.cohort.ids.assign(part=split.parts, site=split.sites)
         write_table(assignment, draft / "assignment.csv")
 
@@ -88,13 +94,20 @@ def _draw_sites(study: Study, patients: Cohort, sites: int, alpha: float) -> Arr
 
 
 def _label_groups(study: Study, patients: Cohort) -> Array:
-    name, task = next(iter(study.tasks.items()))
-    return _groups(patients.labels[name][:, 0], is_number=task.kind == "regression")
+    """By the first task that a patient has a label for, so that each dataset gets its skew."""
+    groups = np.zeros(len(patients), dtype=int)
+    for name, task in study.tasks.items():
+        by_patient = pd.Series(patients.labels[name][:, -1]).groupby(patients.owners(name))
+        is_number = task.kind in ("regression", "forecast", "trend")
+        label = (by_patient.mean() if is_number else by_patient.max()).reindex(range(len(groups)))
+        groups = np.where(groups > 0, groups, _groups(label.to_numpy(), is_number))
+    return groups
 
 
 def _demographic_groups(study: Study, patients: Cohort) -> Array:
     groups = np.zeros(len(patients), dtype=int)
-    for name, values in zip(sorted(study.features), patients.inputs["clinical"].T, strict=True):
+    table = patients.inputs.get("clinical", np.empty((0, 0)))
+    for name, values in zip(sorted(study.features), table.T, strict=False):
         if name.lower() in ("age", "age_band", "sex"):
             own = _groups(values, is_number=study.features[name].kind == "number")
             groups = groups * (own.max() + 1) + own
@@ -109,23 +122,13 @@ def _groups(values: Array, is_number: bool) -> Array:
     return np.where(known, values + 1, 0).astype(int)
 
 
-def _top_up(site_of: Array, training: Array, order: Array, sites: int) -> None:
+def _top_up(site_of: Array, training: Array, order: Array, sites: int, least: int) -> None:
     """Move training patients from the largest site until every site has the minimum."""
     sizes = np.bincount(site_of[training], minlength=sites)
-    while sizes.min() < MIN_SITE_PATIENTS:
+    while sizes.min() < least:
         small, large = sizes.argmin(), sizes.argmax()
-        count = min(MIN_SITE_PATIENTS - sizes[small], sizes[large] - MIN_SITE_PATIENTS)
+        count = min(least - sizes[small], sizes[large] - least)
         donors = np.flatnonzero(training & (site_of == large))
         site_of[donors[np.argsort(order[donors])[:count]]] = small
         sizes[small] += count
         sizes[large] -= count
-
-
-def _in_study_terms(study: Study, cohort: Cohort) -> pd.DataFrame:
-    """The checked values, so that the parts need no site.toml. Other columns are left behind."""
-    cells = {
-        task.label: label_cells(task, cohort.labels[name]) for name, task in study.tasks.items()
-    }
-    for name in study.modalities:
-        cells = cells | MODALITIES[name].cells(study, cohort.inputs[name])
-    return pd.concat([cohort.ids, pd.DataFrame(cells)], axis=1)

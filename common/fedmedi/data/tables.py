@@ -4,7 +4,7 @@ import csv
 import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,10 @@ import pyarrow as pa
 import pyarrow.csv
 from python_calamine import CalamineError
 
+from fedmedi.data.output import unguard
 from fedmedi.data.spelling import column_key
 from fedmedi.errors import InputError, listing
-from fedmedi.files import read_bytes, read_text, write_atomically
+from fedmedi.files import read_bytes, read_text
 
 TEXT = (".csv", ".tsv", ".txt")
 EXCEL = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -28,10 +29,9 @@ SEPARATORS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
 MAX_COLUMNS = 20_000
 
-# What a spreadsheet would run as a formula: anything with such a start but a plain number.
-_FORMULA_START = r"'*[=+\-@\t\r]"
-_NUMBER = r"[+-]?\d*\.?\d+(?:[eE][+-]?\d+)?"
-_TOTAL = re.compile(r"(?i)((grand )?totals?|sum|mean|average|median):?")
+_TOTAL = re.compile(
+    r"(?i)((grand )?totaa?l[se]?|sum(me|a)?|somme|(ins)?gesamt|mean|average|median):?"
+)
 
 
 @dataclass(frozen=True)
@@ -65,16 +65,12 @@ class Table:
         )
 
 
-def find_table(folder: Path, stem: str) -> Path:
-    if not folder.is_dir():
-        raise InputError(f"{folder}: is not a folder. Give the folder that holds {stem}.csv.")
+def find_table(folder: Path, stem: str) -> Path | None:
     names = {stem + kind + packing for kind in FORMATS for packing in COMPRESSIONS}
     found = sorted(path for path in folder.iterdir() if path.name.lower() in names)
-    if not found:
-        raise InputError(f"{folder}: has no {stem}.csv (or .tsv, .xlsx, .parquet). Add it.")
     if len(found) > 1:
         raise InputError(f"{folder}: has {listing(p.name for p in found)}. Keep only one.")
-    return found[0]
+    return found[0] if found else None
 
 
 class _NoHeader(Exception):
@@ -82,19 +78,36 @@ class _NoHeader(Exception):
         super().__init__(listing((repr(str(cell)[:30]) for cell in first_row), 6))
 
 
-def read_table(path: Path, key_column: str, advice: str) -> Table:
-    """The header is the row that names `key_column`; `advice` is for when none does."""
+@dataclass(frozen=True)
+class Header:
+    """How to tell the header from the rows above it."""
+
+    fits: Callable[[Sequence[object]], bool]
+    wanted: str
+    advice: str
+    """For when no row fits."""
+
+    @classmethod
+    def naming(cls, column: str, advice: str) -> "Header":
+        def fits(cells: Sequence[object]) -> bool:
+            return any(column_key(str(cell)) == column_key(column) for cell in cells)
+
+        return cls(fits, f"a column {column!r}", advice)
+
+
+def read_table(path: Path, header: Header, ragged: bool = False) -> Table:
+    """With `ragged`, rows may be short, as in devices' exports."""
     suffixes = {suffix.lower() for suffix in path.suffixes}
     try:
         if ".parquet" in suffixes:
             return from_frame(pd.read_parquet(io.BytesIO(read_bytes(path))), str(path))
         if suffixes.intersection(EXCEL):
-            return _read_workbook(path, key_column)
-        return _read_delimited(path, key_column)
+            return _read_workbook(path, header)
+        return _read_delimited(path, header, ragged)
     except _NoHeader as start:
         raise InputError(
-            f"{path}: no header row has a column {key_column!r} (the table starts with {start}). "
-            + advice
+            f"{path}: no header row has {header.wanted} (the table starts with {start}). "
+            + header.advice
         ) from None
     except (pa.ArrowException, CalamineError) as error:
         raise InputError(f"{path}: cannot be read ({error}). Export it again.") from None
@@ -105,42 +118,12 @@ def from_frame(frame: pd.DataFrame, source: str) -> Table:
     return _tidy(source, frame.set_axis(range(1, len(frame) + 1)), frame.columns)
 
 
-def check_output(path: Path, source: Path) -> None:
-    """Refuse a place where results would replace or shadow patients."""
-    if path.suffix.lower() != ".csv" or path.is_dir():
-        raise InputError(f"{path}: is no name for a CSV file. Give one that ends in .csv.")
-    if path.stem.lower() == "patients" and (
-        path.exists() or path.parent.resolve() == source.resolve()
-    ):
-        raise InputError(f"{path}: would replace a table of patients. Choose another name.")
-
-
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """Write a CSV file in which no text is a formula. `read_table` undoes the guard."""
-    guarded = frame.copy(deep=False)
-    for position, (_, column) in enumerate(frame.items()):
-        if not pd.api.types.is_numeric_dtype(column):
-            guarded.isetitem(position, _guard(column.astype("str")).array)
-    header = list(_guard(pd.Series(frame.columns, dtype="str")))
-    write_atomically(path, guarded.to_csv(index=False, header=header).encode())
-
-
-def _guard(text: "pd.Series[str]") -> "pd.Series[str]":
-    return text.mask(text.str.match(_FORMULA_START) & ~text.str.fullmatch(_NUMBER), "'" + text)
-
-
-def _unguard(text: "pd.Series[str]") -> "pd.Series[str]":
-    if not text.str.startswith("'").any():
-        return text
-    return text.str.replace(f"^'({_FORMULA_START})", r"\1", regex=True)
-
-
-def _read_delimited(path: Path, key_column: str) -> Table:
+def _read_delimited(path: Path, wanted: Header, ragged: bool) -> Table:
     text = read_text(path)
     if not text.strip():
-        raise InputError(f"{path}: is empty. It needs a header row and a row for each patient.")
+        raise InputError(f"{path}: is empty. It needs a header and rows below it.")
     rows = [row for separator in SEPARATORS for row in _top_rows(text, separator)]
-    headers = [row for row in rows if _names(row.cells, key_column)]
+    headers = [row for row in rows if wanted.fits(row.cells)]
     if not headers:
         raise _NoHeader(max(rows, key=lambda row: len(row.cells)).cells if rows else [text])
     header = max(headers, key=lambda row: len(row.cells))
@@ -148,7 +131,7 @@ def _read_delimited(path: Path, key_column: str) -> Table:
         raise InputError(f"{path}: has more than the limit of {MAX_COLUMNS:,} columns.")
     body = text[header.end :].encode() or b"\n"
     del text
-    cells = _parse_body(path, body, header.separator, len(header.cells), header.number)
+    cells = _parse_body(path, body, header, ragged)
     return _tidy(str(path), cells, header.cells, header.separator)
 
 
@@ -168,15 +151,18 @@ def _top_rows(text: str, separator: str) -> Iterator[_Row]:
             yield _Row(number, cells, separator, top.tell())
 
 
-def _parse_body(path: Path, body: bytes, separator: str, width: int, above: int) -> pd.DataFrame:
+def _parse_body(path: Path, body: bytes, header: _Row, ragged: bool) -> pd.DataFrame:
+    separator, width, above = header.separator, len(header.cells), header.number
     uneven: list[pa.csv.InvalidRow] = []
-    blank: list[int] = []
+    padded: dict[int, list[str]] = {}
 
     def on_uneven_row(row: pa.csv.InvalidRow) -> str:
-        if row.text.strip(separator + " \t\x1a"):
+        text = row.text.rstrip(separator + " \t\x1a")
+        own = next(csv.reader([text[: 2**16]], delimiter=separator), [])
+        if own and not (ragged and len(own) <= width):
             uneven.append(row)
             return "error"
-        blank.append(row.number)
+        padded[above + row.number] = own + [""] * (width - len(own))
         return "skip"
 
     names = [str(position) for position in range(width)]
@@ -201,12 +187,15 @@ def _parse_body(path: Path, body: bytes, separator: str, width: int, above: int)
             f"the header has {width}. Give each row every cell, put quotes around a value that "
             f"contains {separator!r}, and remove notes and totals."
         ) from None
-    numbers = np.arange(1, parsed.num_rows + len(blank) + 1)
-    cells: pd.DataFrame = parsed.to_pandas().set_axis(above + np.setdiff1d(numbers, blank))
-    return cells.reindex(above + numbers) if blank else cells
+    numbers = above + np.arange(1, parsed.num_rows + len(padded) + 1)
+    cells: pd.DataFrame = parsed.to_pandas().set_axis(numbers[~np.isin(numbers, list(padded))])
+    if not padded:
+        return cells
+    short = pd.DataFrame.from_dict(padded, orient="index", columns=names, dtype="str")
+    return pd.concat([cells, short]).sort_index()
 
 
-def _read_workbook(path: Path, key_column: str) -> Table:
+def _read_workbook(path: Path, wanted: Header) -> Table:
     content = io.BytesIO(read_bytes(path))
     sheets = pd.read_excel(
         content, sheet_name=None, header=None, dtype=object, na_filter=False, engine="calamine"
@@ -214,7 +203,7 @@ def _read_workbook(path: Path, key_column: str) -> Table:
     found = {}
     for name, sheet in sheets.items():
         top = sheet.head(HEADER_SEARCH_ROWS).to_numpy().tolist()
-        rows = [number for number, cells in enumerate(top) if _names(cells, key_column)]
+        rows = [number for number, cells in enumerate(top) if wanted.fits(cells)]
         if rows:
             found[name] = sheet.set_axis(sheet.index + 1).iloc[rows[0] :]
     if not found:
@@ -225,10 +214,6 @@ def _read_workbook(path: Path, key_column: str) -> Table:
     return _tidy(str(path), sheet.iloc[1:], sheet.iloc[0])
 
 
-def _names(cells: Iterable[object], column: str) -> bool:
-    return any(column_key(str(cell)) == column_key(column) for cell in cells)
-
-
 def _tidy(
     source: str, cells: pd.DataFrame, header: Iterable[object], separator: str | None = None
 ) -> Table:
@@ -236,7 +221,7 @@ def _tidy(
     filled = np.zeros(len(cells), dtype=bool)
     for position, (_, column) in enumerate(cells.items()):
         if isinstance(column.dtype, pd.StringDtype):
-            column = _unguard(column.fillna("").str.strip().str.rstrip("\0"))
+            column = unguard(column.fillna("").str.strip().str.rstrip("\0"))
             cells.isetitem(position, column.array)
         if not filled.all():
             filled |= (column.notna() & (column.astype("str").str.strip() != "")).to_numpy()
@@ -247,6 +232,6 @@ def _tidy(
         filled[last] = False
         left_out["rows of totals"] += 1
     if not filled.any():
-        raise InputError(f"{source}: has no rows below its header. Add a row for each patient.")
-    names = _unguard(pd.Series([str(name).strip() for name in header], dtype="str"))
+        raise InputError(f"{source}: has no rows below its header. Add a row or more.")
+    names = unguard(pd.Series([str(name).strip() for name in header], dtype="str"))
     return Table(source, cells.set_axis(names, axis=1)[filled], left_out, separator)

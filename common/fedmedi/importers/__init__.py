@@ -4,37 +4,55 @@ import logging
 from pathlib import Path
 
 from fedmedi.config.study import Study
-from fedmedi.config.writer import study_text
 from fedmedi.data.cohort import read_cohort
-from fedmedi.data.tables import write_table
 from fedmedi.errors import InputError, listing, nearest
-from fedmedi.files import new_folder
-from fedmedi.importers import brfss, diabetes130, nhanes, pima
-from fedmedi.importers.dataset import Imported, Importer
+from fedmedi.importers import (
+    brfss,
+    colas,
+    diabetes130,
+    hall,
+    nhanes,
+    pima,
+    retina,
+    shanghai,
+    type_one,
+)
+from fedmedi.importers.collection import STUDY_FILE, Collection
+from fedmedi.importers.dataset import Dataset, Imported
 
 logger = logging.getLogger(__name__)
 
-IMPORTERS: dict[str, Importer] = {
-    "pima": pima.read,
-    "brfss": brfss.read,
-    "nhanes": nhanes.read,
-    "diabetes130": diabetes130.read,
+DATASETS = {
+    "pima": pima.DATASET,
+    "brfss": brfss.DATASET,
+    "nhanes": nhanes.DATASET,
+    "diabetes130": diabetes130.DATASET,
+    "shanghai": shanghai.DATASET,
+    "colas": colas.DATASET,
+    "hall": hall.DATASET,
+    "hupa": type_one.HUPA,
+    "ohio": type_one.OHIO,
+    "aptos": retina.APTOS,
+    "eyepacs": retina.EYEPACS,
+    "idrid": retina.IDRID,
 }
 
 
-def import_dataset(name: str, source: Path, folder: Path) -> Imported:
-    if name.lower() not in IMPORTERS:
+def dataset_named(name: str) -> Dataset:
+    if name.lower() not in DATASETS:
         raise InputError(
-            f"There is no dataset {name!r}. Choose from: {listing(IMPORTERS)}."
-            f"{nearest(name, IMPORTERS)}"
+            f"There is no dataset {name!r}. Choose from: {listing(DATASETS)}."
+            f"{nearest(name, DATASETS)}"
         )
-    with new_folder(folder) as draft:
-        imported = IMPORTERS[name.lower()](source)
-        study = study_text(imported.study, imported.credit.splitlines())
-        (draft / "study.toml").write_text(study, encoding="utf-8")
-        write_table(imported.patients, draft / "patients.csv")
-    for what, count in imported.left_out.items():
+    return DATASETS[name.lower()]
+
+
+def import_dataset(name: str, source: Path, folder: Path) -> Imported:
+    """Into a new folder, or one that earlier imports made."""
+    dataset, collection = dataset_named(name), Collection.open(folder, name.lower())
+    imported = dataset.read(source)
+    for what, count in collection.add(imported, dataset.credit).items():
         if count:
             logger.warning("%s: left out %s: %d", source, what, count)
-    read_cohort(Study.read(folder / "study.toml"), folder).report.log()
+    read_cohort(Study.read(folder / STUDY_FILE), folder).report.log()
     return imported

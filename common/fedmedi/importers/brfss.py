@@ -5,6 +5,7 @@ from pathlib import Path
 from fedmedi.importers.dataset import (
     NO_YES,
     Category,
+    Dataset,
     Imported,
     Number,
     Schema,
@@ -49,5 +50,7 @@ def read(source: Path) -> Imported:
     patients = table.read({**SCHEMA, "reported_diabetes": LABEL})
     patients.insert(0, "patient_id", numbered("brfss", len(patients)))
     tasks = {"diabetes": {"kind": "binary", "label": "reported_diabetes"}}
-    study = {"name": "brfss", "features": features(SCHEMA), "tasks": tasks}
-    return Imported(patients, study, CREDIT)
+    return Imported(patients, features(SCHEMA), tasks)
+
+
+DATASET = Dataset(read, CREDIT)

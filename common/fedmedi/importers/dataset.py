@@ -1,7 +1,8 @@
 """What importers share: their result, and columns declared as data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +13,37 @@ from fedmedi.arrays import Array
 from fedmedi.config.site import SiteSettings
 from fedmedi.data.columns import Columns
 from fedmedi.data.labels import category_text
-from fedmedi.data.tables import FORMATS, read_table
+from fedmedi.data.tables import FORMATS, Header, from_frame, read_table
 from fedmedi.errors import InputError, listing
+from fedmedi.files import visible_files
+from fedmedi.modalities.cgm.export import Export
+from fedmedi.modalities.clinical.units import to_unit
 
 NO_YES = {"0": "no", "1": "yes"}
+FORECASTS = {"glucose": {"kind": "forecast", "minutes": [30, 60]}, "trend": {"kind": "trend"}}
 
 
 @dataclass(frozen=True)
 class Imported:
+    """Every patient is in `patients`, with the dataset's name and a hyphen before the id."""
+
     patients: pd.DataFrame
-    study: dict[str, Any]
+    features: dict[str, Any]
+    tasks: Mapping[str, Any]
+    left_out: Mapping[str, int] = field(default_factory=dict)
+    exports: Mapping[str, Sequence[Export]] = field(default_factory=dict)
+    """By patient."""
+    images: pd.DataFrame | None = None
+    """The rows of `fundus.csv`, with each file's own path under `image`."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    read: Callable[[Path], Imported]
     credit: str
-    left_out: dict[str, int] = field(default_factory=dict)
-
-
-Importer = Callable[[Path], Imported]
+    """Who made it, and its terms."""
+    downloads: Mapping[str, str] = field(default_factory=dict)
+    """Addresses by file name, if the publisher asks for no account."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +53,7 @@ class Number:
     high: float
     unit: str | None = None
     fixed: bool = False
+    source_unit: str | None = None
 
     def feature(self) -> dict[str, Any]:
         optional = {"unit": self.unit, "fixed": self.fixed}
@@ -73,15 +91,23 @@ class SourceTable:
     def open(cls, source: Path, file_pattern: str, key_column: str) -> "SourceTable":
         """`source` is the file, or a folder in which one table matches the pattern."""
         if source.is_dir():
-            found = [p for p in sorted(source.glob(file_pattern)) if set(p.suffixes) & {*FORMATS}]
-            if len(found) != 1:
+            found = [p for p in files_named(source, file_pattern) if set(p.suffixes) & {*FORMATS}]
+            if len(found) > 1:
                 raise InputError(
                     f"{source}: should hold one table named {file_pattern}, and holds "
-                    f"{listing(p.name for p in found) or 'none'}. Give the file's own path."
+                    f"{listing(p.name for p in found)}. Give the file's own path."
                 )
-            [source] = found
+            source = (found or files_named(source, file_pattern))[0]
         advice = "Give the publisher's own file, with its header row."
-        return cls(Columns(read_table(source, key_column, advice), SiteSettings()))
+        return cls(
+            Columns(
+                read_table(source, Header.naming(key_column, advice)), SiteSettings(missing=("/",))
+            )
+        )
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, source: Path) -> "SourceTable":
+        return cls(Columns(from_frame(frame, str(source)), SiteSettings()))
 
     def header(self, name: str) -> str:
         header = self.columns.find(name)
@@ -96,12 +122,15 @@ class SourceTable:
         return self.columns.table.cells[self.header(name)].astype("str").reset_index(drop=True)
 
     def read(self, schema: Schema) -> pd.DataFrame:
-        return pd.DataFrame({name: self._column(column) for name, column in schema.items()})
+        return pd.DataFrame({name: self._column(name, column) for name, column in schema.items()})
 
-    def _column(self, column: Number | Category) -> Array:
+    def _column(self, name: str, column: Number | Category) -> Array:
         header = self.header(column.source)
         if isinstance(column, Number):
-            return self.columns.numbers.read(header)
+            values = self.columns.numbers.read(header)
+            if column.source_unit:
+                return to_unit(name, values, column.source_unit, column.unit).round(3)
+            return values
         positions = self.columns.categories(column.source, header, list(column.meanings))
         return category_text(positions, tuple(column.meanings.values()))
 
@@ -109,3 +138,11 @@ class SourceTable:
 def numbered(prefix: str, rows: int) -> Array:
     """Ids for a table that has none. The prefix keeps two datasets' patients apart."""
     return np.char.add(f"{prefix}-", np.arange(1, rows + 1).astype(str))
+
+
+def files_named(source: Path, pattern: str) -> list[Path]:
+    """At any depth and in any letter case. There is at least one."""
+    found = [path for path in visible_files(source) if fnmatch(path.name.lower(), pattern.lower())]
+    if not found:
+        raise InputError(f"{source}: holds no file named {pattern}. Give the publisher's folder.")
+    return found

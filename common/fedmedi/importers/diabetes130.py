@@ -5,7 +5,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedmedi.importers.dataset import Category, Imported, Number, Schema, SourceTable, features
+from fedmedi.importers.dataset import (
+    Category,
+    Dataset,
+    Imported,
+    Number,
+    Schema,
+    SourceTable,
+    features,
+)
 
 CREDIT = """Diabetes 130-US Hospitals for Years 1999-2008 (Strack et al., 2014), UCI Machine
 Learning Repository. Confirm the publisher's terms before you pass it on."""
@@ -97,12 +105,19 @@ def read(source: Path) -> Imported:
     discharge = table.columns.numbers.read(table.header("discharge_disposition_id"))
     ended = np.isin(discharge, DIED_OR_HOSPICE)
     tasks = {"readmission": {"kind": "binary", "label": "readmitted_30_days"}}
-    study = {"name": "diabetes130", "features": study_features, "tasks": tasks}
     left_out = {"stays that ended in death or hospice care": int(ended.sum())}
-    return Imported(patients[~ended], study, CREDIT, left_out)
+    return Imported(patients[~ended], study_features, tasks, left_out)
 
 
 def _diagnosis_group(codes: "pd.Series[str]") -> np.ndarray:
     category = np.floor(pd.to_numeric(codes, errors="coerce"))
     within = [(low <= category) & (category <= high) for low, high in _DIAGNOSES.values()]
     return np.select([codes.isin(["?", ""]), *within], ["", *_DIAGNOSES], "other")
+
+
+_ARCHIVE = "https://archive.ics.uci.edu/static/public/296/"
+DATASET = Dataset(
+    read,
+    CREDIT,
+    {"diabetes130.zip": _ARCHIVE + "diabetes+130-us+hospitals+for+years+1999-2008.zip"},
+)

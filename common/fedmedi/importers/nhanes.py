@@ -8,12 +8,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedmedi.config.site import SiteSettings
-from fedmedi.data.columns import Columns
-from fedmedi.data.tables import from_frame
 from fedmedi.errors import InputError, listing
 from fedmedi.files import read_bytes
-from fedmedi.importers.dataset import Category, Imported, Number, Schema, SourceTable, features
+from fedmedi.importers.dataset import (
+    Category,
+    Dataset,
+    Imported,
+    Number,
+    Schema,
+    SourceTable,
+    features,
+)
 
 CREDIT = """National Health and Nutrition Examination Survey, US National Center for Health
 Statistics. Its Data User Agreement allows statistical analysis only: no attempt to identify
@@ -33,6 +38,7 @@ TABLES = (
     "MCQ",
     "SMQ",
 )
+FIRST_YEARS = dict(zip("DEFGHIJ", range(2005, 2018, 2), strict=True))
 DIAGNOSTIC_HBA1C = 6.5
 
 _NO_ANSWER = {"7": "", "9": ""}
@@ -92,7 +98,7 @@ def read(source: Path) -> Imported:
         cohort = _derive(people[adult & measured])
     except KeyError as error:
         raise InputError(f"{source}: no file has {error}. Give CDC's own files.") from None
-    table = SourceTable(Columns(from_frame(cohort, str(source)), SiteSettings()))
+    table = SourceTable.of(cohort, source)
     patients = table.read({**SCHEMA, "diagnosed": DIAGNOSED})
     found = np.where(patients["hba1c"] >= DIAGNOSTIC_HBA1C, "yes", "no")
     patients["undiagnosed"] = np.where(patients["diagnosed"] == "no", found, "")
@@ -102,8 +108,7 @@ def read(source: Path) -> Imported:
         "people under 20": int((~adult).sum()),
         "adults without an HbA1c": int((adult & ~measured).sum()),
     }
-    study = {"name": "nhanes", "features": features(SCHEMA), "tasks": TASKS}
-    return Imported(patients, study, CREDIT, left_out)
+    return Imported(patients, features(SCHEMA), TASKS, left_out)
 
 
 def _find_cycles(source: Path) -> dict[str, dict[str, Path]]:
@@ -132,8 +137,7 @@ def _read_cycle(suffix: str, paths: dict[str, Path]) -> pd.DataFrame:
     if suffix == "D" and "LBXSCR" in people:
         # The correction that CDC's codebook gives for this cycle's assay.
         people["LBXSCR"] = (-0.016 + 0.978 * people["LBXSCR"]).round(3)
-    first_year = 2005 + 2 * (ord(suffix) - ord("D"))
-    return people.assign(cycle=f"{first_year}-{first_year + 1}")
+    return people.assign(cycle=f"{FIRST_YEARS[suffix]}-{FIRST_YEARS[suffix] + 1}")
 
 
 def _read_transport_file(path: Path) -> pd.DataFrame:
@@ -163,3 +167,15 @@ def _derive(people: pd.DataFrame) -> pd.DataFrame:
     }
     direct = [c.source for c in (*SCHEMA.values(), DIAGNOSED) if c.source not in derived]
     return people[[*direct, "cycle"]].assign(**derived)
+
+
+_ADDRESS = "https://wwwn.cdc.gov/Nchs/Data/Nhanes/Public/{}/DataFiles/{}_{}.xpt"
+DATASET = Dataset(
+    read,
+    CREDIT,
+    {
+        f"{table}_{suffix}.xpt": _ADDRESS.format(year, table, suffix)
+        for suffix, year in FIRST_YEARS.items()
+        for table in TABLES
+    },
+)

@@ -5,6 +5,7 @@ from pathlib import Path
 from fedmedi.importers.dataset import (
     NO_YES,
     Category,
+    Dataset,
     Imported,
     Number,
     Schema,
@@ -36,6 +37,8 @@ def read(source: Path) -> Imported:
     patients[ZERO_IS_MISSING] = patients[ZERO_IS_MISSING].mask(zeros)
     patients.insert(0, "patient_id", numbered("pima", len(patients)))
     tasks = {"diabetes": {"kind": "binary", "label": "diabetes_onset"}}
-    study = {"name": "pima", "features": features(SCHEMA), "tasks": tasks}
     left_out = {"zeros that stand for no measurement": int(zeros.to_numpy().sum())}
-    return Imported(patients, study, CREDIT, left_out)
+    return Imported(patients, features(SCHEMA), tasks, left_out)
+
+
+DATASET = Dataset(read, CREDIT)

@@ -1,6 +1,10 @@
 """The kinds of input. A new one is a folder here and a line in this table."""
 
-from fedmedi.modalities.base import Modality
+from fedmedi.modalities.base import ItemisedModality, Modality
+from fedmedi.modalities.cgm import Cgm
 from fedmedi.modalities.clinical import Clinical
+from fedmedi.modalities.fundus import Fundus
 
-MODALITIES: dict[str, Modality] = {"clinical": Clinical()}
+MODALITIES: dict[str, Modality] = {"clinical": Clinical(), "cgm": Cgm(), "fundus": Fundus()}
+
+ITEMISED = {name: own for name, own in MODALITIES.items() if isinstance(own, ItemisedModality)}

@@ -1,41 +1,130 @@
 """What the rest of the product needs from a kind of input."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+import numpy as np
+import pandas as pd
 from pydantic import JsonValue
 
 from fedmedi.arrays import Array, Blocks
 from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
-from fedmedi.data.columns import Columns
+from fedmedi.data.folder import SiteFolder
 
 if TYPE_CHECKING:
     from fedmedi.models.encoder import Encoder
 
+ABSENT = -1
 
-class Modality(Protocol):
-    """`values` is what `read` returned, or some of its rows. Only `encoder` imports PyTorch."""
+Fetch = Callable[[Array, np.random.Generator | None], Array]
+"""The encoder's input for some keys. In training it gets the randomness to augment them."""
 
-    def read(self, study: Study, tasks: Sequence[str], columns: Columns) -> Array:
+
+@dataclass(frozen=True)
+class Feed:
+    """A cohort's inputs of one kind, made batch by batch. Each is known by a key."""
+
+    fetch: Fetch
+    views: Array
+    """The keys that can stand for a record, such as its photographs, record after record."""
+    view_counts: Array
+    items: Array
+    """The key of each item."""
+
+    @classmethod
+    def of(cls, fetch: Fetch, views: Sequence[Array], items: Sequence[Array]) -> "Feed":
+        counts, none = np.array([len(own) for own in views], dtype=int), np.empty(0, dtype=int)
+        return cls(fetch, np.concatenate([none, *views]), counts, np.concatenate([none, *items]))
+
+
+@dataclass(frozen=True)
+class Preparation:
+    study: Study
+    architecture: Architecture
+    fitted: JsonValue
+    training: bool
+
+
+class Modality(ABC):
+    """`values` is what `read` returned, with an entry for each record, or some of those entries.
+
+    Reading imports no PyTorch.
+    """
+
+    def records(self, folder: SiteFolder) -> pd.DataFrame:
+        """The ids that this modality's own files name."""
+        return folder.ids.head(0)
+
+    @abstractmethod
+    def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
         """Checked values in the study's units, for what these tasks may see."""
 
+    @abstractmethod
     def present(self, study: Study, task: str, values: Array) -> Array:
-        """For each row, whether it has anything that the task may see."""
+        """For each record, whether it has anything that the task may see."""
 
-    def cells(self, study: Study, values: Array) -> dict[str, Array]:
-        """The columns of `patients.csv` that `read` turns into these values."""
+    def parts(self, study: Study, task: str, values: Array) -> set[str]:
+        """The encoder's blocks, besides the shared one, that these records train."""
+        return set()
 
+    @abstractmethod
+    def write(self, study: Study, ids: pd.DataFrame, values: Array, out: Path) -> dict[str, Array]:
+        """Write the files that `read` turns into these values. Returns columns of patients.csv."""
+
+    def warm(self, study: Study, values: Array) -> None:  # noqa: B027
+        """Do the slow work that can be cached, before any deadline runs."""
+
+    def shared_content(self, first: Array, second: Array) -> str | None:
+        """The name of a file in `second` that is a copy of one in `first`."""
+        return None
+
+    @abstractmethod
     def count_sizes(self, study: Study) -> dict[str, int]:
         """The blocks that `count` can return."""
 
+    @abstractmethod
     def count(self, study: Study, values: Array) -> Blocks:
-        """Summable statistics. A block that these rows say nothing about is left out."""
+        """Summable statistics. A block that these records say nothing about is left out."""
 
+    @abstractmethod
     def fit(self, study: Study, totals: Blocks) -> JsonValue:
         """Preprocessing, from the counts summed over sites. Withheld blocks are absent."""
 
-    def prepare(self, study: Study, fitted: JsonValue, values: Array) -> Array:
-        """The encoder's input."""
+    @abstractmethod
+    def feed(self, preparation: Preparation, values: Array) -> Feed: ...
 
+    @abstractmethod
     def encoder(self, study: Study, architecture: Architecture) -> "Encoder": ...
+
+
+class ItemisedModality(Modality):
+    """A record holds several items, about each of which a task can ask. They lie end to end."""
+
+    @abstractmethod
+    def item_counts(self, values: Array) -> Array: ...
+
+    @abstractmethod
+    def usable_items(self, values: Array) -> Array: ...
+
+    @abstractmethod
+    def item_columns(self, values: Array) -> dict[str, Array]:
+        """What tells the items apart in a table of predictions."""
+
+    def item_notes(self, values: Array) -> dict[str, Array]:
+        """Columns that follow the predictions."""
+        return {}
+
+    @abstractmethod
+    def has_labels(self, study: Study, task: str, folder: SiteFolder) -> bool: ...
+
+    @abstractmethod
+    def item_labels(self, study: Study, task: str, folder: SiteFolder, values: Array) -> Array: ...
+
+    def write_labels(
+        self, study: Study, ids: pd.DataFrame, values: Array, labels: Blocks, out: Path
+    ) -> None:
+        """Write the items' labels, by task, where they do not follow from the items."""

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 
 
@@ -13,21 +14,31 @@ class Tokens:
     present: Tensor
     """[rows, tokens] of booleans. A row without the modality has no token present."""
 
+    @classmethod
+    def all_present(cls, values: Tensor) -> "Tokens":
+        return cls(values, values.new_ones(values.shape[:2], dtype=torch.bool))
+
+    def spread(self, rows: Tensor) -> "Tokens":
+        """To the places where `rows` is true, with nothing present in the others."""
+        if len(rows) == len(self.values):
+            return self
+        values, present = (
+            own.new_zeros(len(rows), *own.shape[1:]).index_put((rows,), own)
+            for own in (self.values, self.present)
+        )
+        return Tokens(values, present)
+
 
 class Encoder(nn.Module, ABC):
     width: int
-
-    @abstractmethod
-    def view(self, task: str) -> str:
-        """Tasks with equal views may see the same inputs, and so share a forward pass."""
+    inference_rows = 1024
 
     @abstractmethod
     def forward(self, inputs: Tensor, task: str) -> Tokens: ...
 
-    @abstractmethod
     def blocks(self) -> dict[str, list[Tensor]]:
         """Every parameter once, grouped by which sites can train it. "" names the shared part."""
+        return {"": list(self.parameters())}
 
-    @abstractmethod
-    def trained_blocks(self, inputs: Tensor, task: str) -> set[str]:
-        """The blocks that these rows train through this task."""
+    def load_pretrained(self) -> None:
+        """Only the server does this. Sites get the weights from it."""

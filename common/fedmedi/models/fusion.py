@@ -1,13 +1,23 @@
 """Attention across whichever modalities a patient has, pooled to one vector."""
 
+import itertools
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from fedmedi.config.presets import Architecture
-from fedmedi.models.attention import AttentionBlock
+from fedmedi.models.attention import Transformer
 from fedmedi.models.encoder import Tokens
+
+
+@dataclass(frozen=True)
+class Fused:
+    representation: Tensor
+    """[rows, representation]"""
+    inconsistency: Tensor
+    """[rows]: how far a patient's modalities point apart. Zero for a patient with one."""
 
 
 class Port(nn.Module):
@@ -25,29 +35,35 @@ class Port(nn.Module):
 class Fusion(nn.Module):
     def __init__(self, widths: Mapping[str, int], architecture: Architecture) -> None:
         super().__init__()
-        self.ports = nn.ModuleDict({name: Port(w, architecture) for name, w in widths.items()})
-        shape = architecture.fusion
-        self.layers = nn.ModuleList(AttentionBlock(shape) for _ in range(shape.layers))
+        self.port_of = {name: Port(width, architecture) for name, width in widths.items()}
+        self.ports = nn.ModuleDict(self.port_of)
+        self.layers = Transformer(architecture.fusion)
 
-    def forward(self, encoded: Mapping[str, Tokens]) -> Tensor:
-        """[rows, representation]"""
-        ports = [port for name in encoded if isinstance(port := self.ports[name], Port)]
-        parts = list(zip(ports, encoded.values(), strict=True))
-        tokens = torch.cat(
-            [port.into(part.values) + port.type_embedding for port, part in parts], 1
-        )
-        present = torch.cat([part.present for _, part in parts], dim=1)
-        # A row with nothing present gets no prediction, but must not make a NaN.
-        attended = present | ~present.any(dim=1, keepdim=True)
-        for layer in self.layers:
-            tokens = layer(tokens, attended)
-        own_tokens = tokens.split([part.values.shape[1] for _, part in parts], dim=1)
-        pooled = [
-            port.out(_mean(own, part.present))
-            for (port, part), own in zip(parts, own_tokens, strict=True)
+    def forward(self, encoded: Mapping[str, Tokens]) -> Fused:
+        ports = [self.port_of[name] for name in encoded]
+        parts = [
+            Tokens(self.port_of[n].into(own.values), own.present) for n, own in encoded.items()
         ]
-        return torch.stack(pooled).sum(dim=0)
+        typed = [part.values + port.type_embedding for port, part in zip(ports, parts, strict=True)]
+        present = torch.cat([part.present for part in parts], dim=1)
+        mixed = self.layers(torch.cat(typed, dim=1), None if present.all() else present)
+        own_tokens = mixed.split([part.values.shape[1] for part in parts], dim=1)
+        pooled = [
+            port.out(_mean(Tokens(own, part.present)))
+            for port, part, own in zip(ports, parts, own_tokens, strict=True)
+        ]
+        return Fused(torch.stack(pooled).sum(dim=0), _inconsistency(parts))
 
 
-def _mean(tokens: Tensor, present: Tensor) -> Tensor:
-    return (tokens * present[..., None]).sum(dim=1) / present.sum(dim=1, keepdim=True).clamp(min=1)
+def _mean(tokens: Tokens) -> Tensor:
+    counts = tokens.present.sum(dim=1, keepdim=True).clamp(min=1)
+    return (tokens.values * tokens.present[..., None]).sum(dim=1) / counts
+
+
+def _inconsistency(parts: list[Tokens]) -> Tensor:
+    """The cosine distance, summed over the pairs of modalities that a row has."""
+    total = parts[0].values.new_zeros(len(parts[0].values), dtype=torch.float32)
+    for first, second in itertools.combinations(parts, 2):
+        linked = first.present.any(dim=1) & second.present.any(dim=1)
+        total = total + linked * (1 - torch.cosine_similarity(_mean(first), _mean(second)))
+    return total

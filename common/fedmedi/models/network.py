@@ -1,7 +1,9 @@
 """The whole network, and its parameters as the blocks that sites average."""
 
 import itertools
+import zlib
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -12,59 +14,80 @@ from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
 from fedmedi.modalities import MODALITIES
 from fedmedi.models.encoder import Encoder
-from fedmedi.models.fusion import Fusion
+from fedmedi.models.fusion import Fused, Fusion
 from fedmedi.tasks import task_kinds
 
-FUSION_BLOCK = "fusion"
+
+@dataclass(frozen=True)
+class Input:
+    """One modality in a batch."""
+
+    values: Tensor
+    """For the rows that have it."""
+    rows: Tensor
+    """[rows] of booleans."""
 
 
 class Network(nn.Module):
     def __init__(self, study: Study, architecture: Architecture) -> None:
         super().__init__()
-        self.task_inputs = {name: sorted(set(task.inputs)) for name, task in study.tasks.items()}
+        self._fused = {
+            name: study.modalities if architecture.shared_fusion else sorted(set(task.inputs))
+            for name, task in sorted(study.tasks.items())
+        }
+        self._task_inputs = {name: set(task.inputs) for name, task in study.tasks.items()}
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(study.seed)
-            self.encoder_of: dict[str, Encoder] = {
-                name: MODALITIES[name].encoder(study, architecture) for name in study.modalities
-            }
-            self.encoders = nn.ModuleDict(self.encoder_of)
-            self.fusion = Fusion({n: e.width for n, e in self.encoder_of.items()}, architecture)
+            self.encoder_of: dict[str, Encoder] = {}
+            self.fusion_of: dict[str, Fusion] = {}
+            # Seeded apart, so that a part starts alike whatever else the study has.
+            for name in study.modalities:
+                _seed(study, name)
+                self.encoder_of[name] = MODALITIES[name].encoder(study, architecture)
+            for task, names in self._fused.items():
+                _seed(study, self._fusion_name(task))
+                widths = {name: self.encoder_of[name].width for name in names}
+                self.fusion_of[self._fusion_name(task)] = Fusion(widths, architecture)
             self.head_of = {
                 name: nn.Linear(architecture.representation, kind.outputs)
                 for name, kind in task_kinds(study).items()
             }
+        self.encoders, self.fusions = nn.ModuleDict(self.encoder_of), nn.ModuleDict(self.fusion_of)
         # By position, since a task's name need not be a legal name for a module.
         self.heads = nn.ModuleList(self.head_of.values())
         for parameter in self.heads.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, inputs: Mapping[str, Tensor], tasks: Iterable[str]) -> dict[str, Tensor]:
-        """Each task's [rows, outputs], computed from only what that task may see."""
-        representations: dict[tuple[tuple[str, str], ...], Tensor] = {}
-        outputs = {}
-        for task in tasks:
-            encoders = {name: self.encoder_of[name] for name in self.task_inputs[task]}
-            view = tuple((name, encoder.view(task)) for name, encoder in encoders.items())
-            if view not in representations:
-                encoded = {name: encoder(inputs[name], task) for name, encoder in encoders.items()}
-                representations[view] = self.fusion(encoded)
-            outputs[task] = self.head_of[task](representations[view])
-        return outputs
+    def forward(self, inputs: Mapping[str, Input], task: str) -> Fused:
+        """From only what the task may see. Every row has at least one of its inputs."""
+        encoded = {
+            name: self.encoder_of[name](own.values, task).spread(own.rows)
+            for name, own in sorted(inputs.items())
+            if name in self._task_inputs[task] and len(own.values)
+        }
+        fused: Fused = self.fusion_of[self._fusion_name(task)](encoded)
+        return fused
+
+    def load_pretrained(self) -> None:
+        for encoder in self.encoder_of.values():
+            encoder.load_pretrained()
 
     def blocks(self) -> dict[str, list[Tensor]]:
-        blocks: dict[str, list[Tensor]] = {FUSION_BLOCK: list(self.fusion.layers.parameters())}
+        blocks: dict[str, list[Tensor]] = {}
         for name, encoder in self.encoder_of.items():
             blocks |= {_block(name, part): tensors for part, tensors in encoder.blocks().items()}
-            blocks[name] += self.fusion.ports[name].parameters()
+        for name, fusion in self.fusion_of.items():
+            blocks[name] = list(fusion.layers.parameters())
+            blocks |= {_block(name, n): list(p.parameters()) for n, p in fusion.port_of.items()}
         return blocks | {_block("task", n): list(h.parameters()) for n, h in self.head_of.items()}
 
-    def trained_blocks(self, inputs: Mapping[str, Tensor], task: str) -> set[str]:
-        """The blocks that these rows, all labelled for the task, train."""
-        return {FUSION_BLOCK, _block("task", task)} | {
-            _block(name, part)
-            for name in self.task_inputs[task]
-            for part in self.encoder_of[name].trained_blocks(inputs[name], task)
-        }
+    def trained_blocks(self, task: str, modality: str, parts: Iterable[str]) -> set[str]:
+        """The blocks that a task's cases train if they have these parts of a modality."""
+        fusion = self._fusion_name(task)
+        shared = {fusion, _block(fusion, modality), modality, _block("task", task)}
+        return shared | {_block(modality, part) for part in parts}
+
+    def _fusion_name(self, task: str) -> str:
+        return f"fusion({'+'.join(self._fused[task])})"
 
     @cached_property
     def layout(self) -> dict[str, slice]:
@@ -94,3 +117,7 @@ def block_slices(sizes: Mapping[str, int]) -> dict[str, slice]:
 
 def _block(owner: str, part: str) -> str:
     return f"{owner}/{part}" if part else owner
+
+
+def _seed(study: Study, part: str) -> None:
+    torch.default_generator.manual_seed(study.seed ^ zlib.crc32(part.encode()))

@@ -34,6 +34,11 @@ class ServerSum:
         self._parties: dict[str, Party] = {}
         self.survivors: list[str] = []
 
+    @property
+    def holdings(self) -> dict[str, tuple[str, ...]]:
+        """The blocks that each survivor signed for."""
+        return {name: self._roster.adverts[name].holds for name in sorted(self.survivors)}
+
     def roster(self, adverts: Mapping[str, Advert]) -> Roster:
         for name, advert in sorted(adverts.items()):
             try:

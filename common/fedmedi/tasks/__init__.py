@@ -4,6 +4,7 @@ from fedmedi.config.study import Study
 from fedmedi.tasks.base import TaskKind
 from fedmedi.tasks.bernoulli import Bernoulli
 from fedmedi.tasks.categorical import Categorical
+from fedmedi.tasks.forecast import Forecast
 from fedmedi.tasks.regression import Regression
 
 _KINDS: dict[str, type[TaskKind]] = {
@@ -11,7 +12,9 @@ _KINDS: dict[str, type[TaskKind]] = {
     "multilabel": Bernoulli,
     "multiclass": Categorical,
     "ordinal": Categorical,
+    "trend": Categorical,
     "regression": Regression,
+    "forecast": Forecast,
 }
 
 

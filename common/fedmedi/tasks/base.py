@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel, ConfigDict
 from scipy.sparse import csr_array
 from torch import Tensor
 
 from fedmedi.arrays import Array
-from fedmedi.config.study import Task
+from fedmedi.config.task import Task
 
 
 class Readout(BaseModel):
@@ -57,7 +58,7 @@ class TaskKind(ABC):
         """[rows]."""
 
     @abstractmethod
-    def predictions(self, scores: Array) -> dict[str, Array]: ...
+    def predictions(self, scores: Array, cases: pd.DataFrame) -> dict[str, Array]: ...
 
     @abstractmethod
     def evidence(self, scores: Array, labels: Array, readout: Readout, exact: bool) -> csr_array:

@@ -1,6 +1,7 @@
 """Binary and multilabel tasks: one log-odds for each yes-or-no label."""
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array, hstack
 from scipy.special import expit, logit
 from torch import Tensor
@@ -39,7 +40,7 @@ class Bernoulli(TaskKind):
     def loss(self, scores: Tensor, labels: Tensor, readout: Readout) -> Tensor:
         return binary_cross_entropy_with_logits(scores, labels, reduction="none").mean(dim=1)
 
-    def predictions(self, scores: Array) -> dict[str, Array]:
+    def predictions(self, scores: Array, cases: pd.DataFrame) -> dict[str, Array]:
         names = [f"p_{v}" for v in self.task.values] if self.outputs > 1 else ["probability"]
         return dict(zip(names, expit(scores).T, strict=True))
 

@@ -1,6 +1,7 @@
 """Multiclass and ordinal tasks: a softmax over the task's values."""
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array, hstack
 from scipy.special import log_softmax, logit, softmax
 from torch import Tensor
@@ -32,7 +33,7 @@ class Categorical(TaskKind):
     def loss(self, scores: Tensor, labels: Tensor, readout: Readout) -> Tensor:
         return cross_entropy(scores, labels[:, 0].long(), reduction="none")
 
-    def predictions(self, scores: Array) -> dict[str, Array]:
+    def predictions(self, scores: Array, cases: pd.DataFrame) -> dict[str, Array]:
         names = [f"p_{value}" for value in self.task.values]
         return dict(zip(names, softmax(scores, axis=1).T, strict=True))
 

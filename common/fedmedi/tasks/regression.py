@@ -1,6 +1,7 @@
 """Regression tasks. Losses and sums are in standard deviations of the training labels."""
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import csr_array
 from torch import Tensor
 
@@ -32,7 +33,7 @@ class Regression(TaskKind):
     def loss(self, scores: Tensor, labels: Tensor, readout: Readout) -> Tensor:
         return ((scores - labels)[:, 0] / readout.scale).square()
 
-    def predictions(self, scores: Array) -> dict[str, Array]:
+    def predictions(self, scores: Array, cases: pd.DataFrame) -> dict[str, Array]:
         return {"value": scores[:, 0]}
 
     def evidence(self, scores: Array, labels: Array, readout: Readout, exact: bool) -> csr_array:

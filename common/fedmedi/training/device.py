@@ -18,6 +18,13 @@ class Device:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
         return cls("cuda", torch.bfloat16 if native else torch.float16)
 
+    @classmethod
+    def for_backbone(cls) -> "Device":
+        """Its large products repay bfloat16 on a processor that has it. Our small ones do not."""
+        best = cls.best()
+        native = any(torch.cpu.get_capabilities().get(n) for n in ("avx512_bf16", "amx_bf16"))
+        return cls(half=torch.bfloat16) if best.kind == "cpu" and native else best
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.kind, dtype=self.half, enabled=self.half is not None)
 

@@ -1,61 +1,164 @@
-"""A cohort as the tensors that the network takes."""
+"""A cohort as the batches that the network takes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
-from pydantic import JsonValue
-from torch import Tensor
 
-from fedmedi.arrays import Array
-from fedmedi.config.study import Study
+from fedmedi.arrays import Array, places_within, starts
+from fedmedi.config.presets import Architecture
 from fedmedi.data.cohort import Cohort
+from fedmedi.data.labels import labelled
 from fedmedi.modalities import MODALITIES
-from fedmedi.models.network import Network
+from fedmedi.modalities.base import ABSENT, Feed, Preparation
+from fedmedi.models.network import Input, Network
+from fedmedi.statistics import Statistics
 
-INFERENCE_ROWS = 1024
+INFERENCE_VIEWS = 8
+"""A record's prediction is the mean over up to this many days or photographs."""
+
+Keys = dict[str, Array]
+"""By modality, the key of each row's input, or `ABSENT`."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Tasks that ask about the same cases and see the same inputs, and so share a forward pass."""
+
+    tasks: list[str]
+    asked_of: str | None
+    owners: Array
+    feeds: dict[str, Feed]
+    present: dict[str, Array]
+    """By modality, for each case."""
+    answerable: Array
+
+    def keys(self, cases: Array, positions: Mapping[str, Array]) -> Keys:
+        """A position, from 0 to below 1, chooses among a record's views."""
+        keys, owners = {}, self.owners[cases]
+        for name, feed in self.feeds.items():
+            if name == self.asked_of:
+                keys[name] = feed.items[cases]
+                continue
+            have, keys[name] = self.present[name][cases], np.full(len(cases), ABSENT)
+            chosen = (positions[name] * feed.view_counts[owners]).astype(int)
+            keys[name][have] = feed.views[(self._first_view[name][owners] + chosen)[have]]
+        return keys
+
+    def inputs(
+        self, keys: Keys, device: str | torch.device, random: np.random.Generator | None = None
+    ) -> dict[str, Input]:
+        return {
+            name: Input(
+                torch.from_numpy(self.feeds[name].fetch(own[have], random)).to(device),
+                torch.from_numpy(have).to(device),
+            )
+            for name, own in keys.items()
+            if (have := own != ABSENT).any()
+        }
+
+    def evenly_spaced(self, cases: Array) -> tuple[Array, Keys]:
+        """How many rows each case gets at inference, and their keys."""
+        counts = {
+            name: (feed.view_counts[self.owners[cases]] * self.present[name][cases]).clip(
+                1, INFERENCE_VIEWS
+            )
+            for name, feed in self.feeds.items()
+            if name != self.asked_of
+        }
+        rows = np.max([np.ones(len(cases), dtype=int), *counts.values()], axis=0)
+        place = places_within(rows)
+        positions = {
+            n: (place % own.repeat(rows) + 0.5) / own.repeat(rows) for n, own in counts.items()
+        }
+        return rows, self.keys(cases.repeat(rows), positions)
+
+    @cached_property
+    def _first_view(self) -> dict[str, Array]:
+        return {name: starts(feed.view_counts) for name, feed in self.feeds.items()}
 
 
 @dataclass(frozen=True)
 class Examples:
-    inputs: dict[str, Tensor]
-    labels: dict[str, Tensor]
+    cohort: Cohort
+    groups: list[Group]
+    labels: dict[str, Array]
+    """By task. Unlike the cohort's, they leave out cases whose only input was withheld."""
 
     @classmethod
-    def prepare(cls, study: Study, fitted: Mapping[str, JsonValue], cohort: Cohort) -> "Examples":
-        return cls(
-            {
-                name: torch.from_numpy(MODALITIES[name].prepare(study, fitted[name], values))
-                for name, values in cohort.inputs.items()
-            },
-            {name: torch.tensor(v, dtype=torch.float32) for name, v in cohort.labels.items()},
-        )
+    def prepare(
+        cls,
+        cohort: Cohort,
+        statistics: Statistics,
+        architecture: Architecture,
+        tasks: Iterable[str] = (),
+        training: bool = False,
+    ) -> "Examples":
+        """For these tasks, or else for those that the cohort has labels for."""
+        study, alike = cohort.study, dict[str, list[str]]()
+        for name in sorted(tasks or cohort.labels):
+            task, inputs = study.tasks[name], statistics.inputs[name]
+            sight = (task.asked_of, sorted(task.inputs), inputs, study.visible_features(name))
+            alike.setdefault(str(sight), []).append(name)
+        feeds = {
+            name: MODALITIES[name].feed(
+                Preparation(study, architecture, statistics.preprocessing[name], training),
+                cohort.inputs[name],
+            )
+            for name in sorted({n for own in alike.values() for n in statistics.inputs[own[0]]})
+        }
+        groups, labels = [], {}
+        for first, *others in alike.values():
+            inputs = statistics.inputs[first]
+            group = Group(
+                [first, *others],
+                study.tasks[first].asked_of,
+                cohort.owners(first),
+                {name: feeds[name] for name in inputs},
+                {name: cohort.has_input(first, name) for name in inputs},
+                cohort.can_answer(first, inputs),
+            )
+            groups.append(group)
+            for name in cohort.labels.keys() & group.tasks:
+                labels[name] = np.where(group.answerable[:, None], cohort.labels[name], np.nan)
+        return cls(cohort, groups, labels)
 
-    def __len__(self) -> int:
-        return len(next(iter(self.inputs.values())))
+    def labelled_cases(self, group: Group) -> Array:
+        return np.flatnonzero(np.any([labelled(self.labels[task]) for task in group.tasks], axis=0))
 
-    def labelled(self, task: str) -> Tensor:
-        return ~self.labels[task][:, 0].isnan()
-
-    def take(self, rows: Tensor | slice, device: str | torch.device = "cpu") -> "Examples":
-        return Examples(
-            {name: values[rows].to(device) for name, values in self.inputs.items()},
-            {name: values[rows].to(device) for name, values in self.labels.items()},
-        )
+    @property
+    def labelled_tasks(self) -> list[str]:
+        return [task for task, values in sorted(self.labels.items()) if labelled(values).any()]
 
 
 @torch.inference_mode()
-def head_outputs(network: Network, examples: Examples, tasks: Iterable[str]) -> dict[str, Array]:
-    """Each task's [rows, outputs], before its readout."""
+def head_outputs(network: Network, examples: Examples) -> dict[str, Array]:
+    """Each task's [cases, outputs] before its readout. With labels, only labelled cases run."""
     network.eval()
-    device = next(network.parameters()).device
-    outputs = {
-        task: np.empty((len(examples), network.head_of[task].out_features), dtype=np.float32)
-        for task in tasks
-    }
-    for start in range(0, len(examples), INFERENCE_ROWS):
-        rows = slice(start, start + INFERENCE_ROWS)
-        for task, values in network(examples.take(rows, device).inputs, outputs).items():
-            outputs[task][rows] = values.cpu().numpy()
+    device, outputs = next(network.parameters()).device, {}
+    for group in examples.groups:
+        for task in group.tasks:
+            shape = len(group.owners), network.head_of[task].out_features
+            outputs[task] = np.full(shape, np.nan, dtype=np.float32)
+        cases = (
+            examples.labelled_cases(group) if examples.labels else np.flatnonzero(group.answerable)
+        )
+        size = min(network.encoder_of[name].inference_rows for name in group.feeds)
+        for batch in _runs(cases, size):
+            rows, keys = group.evenly_spaced(batch)
+            parts = [
+                {n: own[run] for n, own in keys.items()}
+                for run in _runs(np.arange(rows.sum()), size)
+            ]
+            fused = [network(group.inputs(part, device), group.tasks[0]) for part in parts]
+            representation = torch.cat([own.representation for own in fused])
+            for task in group.tasks:
+                each = network.head_of[task](representation).cpu().numpy()
+                outputs[task][batch] = np.add.reduceat(each, starts(rows)) / rows[:, None]
     return outputs
+
+
+def _runs(values: Array, size: int) -> Iterator[Array]:
+    return (values[start : start + size] for start in range(0, len(values), size))

@@ -4,15 +4,19 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from fedmedi.arrays import Array
 from fedmedi.config.study import Study, Training
+from fedmedi.data.labels import labelled
+from fedmedi.modalities.base import ABSENT
 from fedmedi.models.network import Network
 from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout
 from fedmedi.training.device import Device
-from fedmedi.training.examples import Examples
+from fedmedi.training.examples import Examples, Group, Keys
 
 MIN_BATCH_ROWS = 8
 MAX_GRADIENT_NORM = 1.0
@@ -23,12 +27,14 @@ class Trainer:
     study: Study
     readouts: Mapping[str, Readout]
     device: Device
+    pretraining: bool = False
+    """Each case then shows one modality only, so that every encoder learns by itself."""
 
     def train(self, network: Network, examples: Examples, seed: int) -> None:
-        """One round's local epochs, in place. Every example has at least one label."""
+        """One round's local epochs, in place."""
         settings, proximal = self.study.training, self.study.federation.proximal
         parameters = list(network.to(self.device.kind).train().parameters())
-        anchors = [parameter.detach().clone() for parameter in parameters] if proximal else []
+        anchors = {p: p.detach().clone() for p in parameters} if proximal else {}
         optimiser = torch.optim.AdamW(
             parameters,
             settings.learning_rate,
@@ -36,37 +42,72 @@ class Trainer:
             weight_decay=settings.weight_decay,
             fused=True,
         )
-        scaler = self.device.gradient_scaler()
+        scaler, random = self.device.gradient_scaler(), np.random.default_rng(seed)
         torch.manual_seed(seed)
-        for rows in _batches(len(examples), settings):
-            loss = self._loss(network, examples.take(rows, self.device.kind))
-            if proximal:
-                drift = [(p - a).square().sum() for p, a in zip(parameters, anchors, strict=True)]
-                loss = loss + proximal / 2 * torch.stack(drift).sum()
-            optimiser.zero_grad()
-            scaler.scale(loss).backward()
+        for group, cases in _batches(examples, settings, random):
+            scaler.scale(self._loss(network, examples, group, cases, random)).backward()
             scaler.unscale_(optimiser)
+            for parameter, anchor in anchors.items():
+                if parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach() - anchor, alpha=proximal)
             torch.nn.utils.clip_grad_norm_(parameters, MAX_GRADIENT_NORM, foreach=True)
             scaler.step(optimiser)
             scaler.update()
+            optimiser.zero_grad()
 
-    def _loss(self, network: Network, batch: Examples) -> Tensor:
-        kinds = task_kinds(self.study)
-        known = {task: rows for task in kinds if (rows := batch.labelled(task)).any()}
+    def _loss(
+        self,
+        network: Network,
+        examples: Examples,
+        group: Group,
+        cases: Array,
+        random: np.random.Generator,
+    ) -> Tensor:
+        keys = group.keys(cases, {name: random.random(len(cases)) for name in group.feeds})
+        dropout = 1.0 if self.pretraining else self.study.training.modality_dropout
+        inputs = group.inputs(
+            drop_modalities(keys, group.asked_of, dropout, random), self.device.kind, random
+        )
         with self.device.autocast():
-            outputs = network(batch.inputs, known)
-        losses = []
-        for task, rows in known.items():
-            readout, output = self.readouts[task], outputs[task][rows].float()
-            scores = output * readout.scale + output.new_tensor(readout.intercept)
-            losses.append(kinds[task].loss(scores, batch.labels[task][rows], readout).sum())
-        return torch.stack(losses).sum() / len(batch)
+            fused = network(inputs, group.tasks[0])
+        total, kinds = (
+            self.study.training.consistency * fused.inconsistency.sum(),
+            task_kinds(self.study),
+        )
+        for task in group.tasks:
+            labels, readout = examples.labels[task][cases], self.readouts[task]
+            if (known := labelled(labels)).any():
+                output = network.head_of[task](fused.representation[known].float())
+                scores = output * readout.scale + output.new_tensor(readout.intercept)
+                total = (
+                    total
+                    + kinds[task].loss(scores, output.new_tensor(labels[known]), readout).sum()
+                )
+        result: Tensor = total / len(cases)
+        return result
 
 
-def _batches(rows: int, settings: Training) -> Iterator[Tensor]:
-    """Even batches. A small site takes smaller ones, so that it still makes several steps."""
-    steps = max(
-        math.ceil(rows / settings.batch_size), min(settings.min_steps, rows // MIN_BATCH_ROWS)
-    )
+def drop_modalities(keys: Keys, kept: str | None, rate: float, random: np.random.Generator) -> Keys:
+    """Each row keeps one modality that it has (`kept`, if given), and loses others at this rate."""
+    if len(keys) == 1:
+        return keys
+    table = np.array(list(keys.values()))
+    dropped = random.random(table.shape) < rate
+    by_lot = (random.random(table.shape) + (table != ABSENT)).argmax(axis=0)
+    dropped[list(keys).index(kept) if kept else by_lot, np.arange(table.shape[1])] = False
+    return dict(zip(keys, np.where(dropped, ABSENT, table), strict=True))
+
+
+def _batches(
+    examples: Examples, settings: Training, random: np.random.Generator
+) -> Iterator[tuple[Group, Array]]:
+    """Each group gets the batches that it would get alone, shuffled among the others'."""
     for _ in range(settings.local_epochs):
-        yield from torch.randperm(rows).tensor_split(steps)
+        epoch = []
+        for group in examples.groups:
+            if rows := len(cases := examples.labelled_cases(group)):
+                # A small site takes smaller batches, so that it still makes several steps.
+                least = min(settings.min_steps, rows // MIN_BATCH_ROWS)
+                steps = max(math.ceil(rows / settings.batch_size), least)
+                epoch += [(group, own) for own in np.array_split(random.permutation(cases), steps)]
+        yield from (epoch[position] for position in random.permutation(len(epoch)))

@@ -1,16 +1,19 @@
 """The columns of `patients.csv`. Values are [rows, features], with features sorted by name."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 from pydantic import JsonValue
 
 from fedmedi.arrays import Array, Blocks
 from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
-from fedmedi.data.columns import Columns
+from fedmedi.data.folder import SiteFolder
 from fedmedi.data.labels import category_text
+from fedmedi.modalities.base import Feed, Modality, Preparation
 from fedmedi.modalities.clinical import scaling
 from fedmedi.modalities.clinical.reader import read_feature
 
@@ -18,21 +21,27 @@ if TYPE_CHECKING:
     from fedmedi.models.encoder import Encoder
 
 
-class Clinical:
-    def read(self, study: Study, tasks: Sequence[str], columns: Columns) -> Array:
-        needed = _seen(study, tasks)
-        values = np.full((len(columns), len(study.features)), np.nan, order="F")
+class Clinical(Modality):
+    def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
+        needed, columns = _seen(study, tasks), folder.patients
+        values = np.full((len(folder.ids), len(study.features)), np.nan, order="F")
         for position, name in enumerate(sorted(study.features)):
-            if name in needed:
-                values[:, position] = read_feature(name, study.features[name], columns)
-                columns.report.missing[name] = int(np.isnan(values[:, position]).sum())
+            if name in needed and columns is not None:
+                values[: len(columns), position] = own = read_feature(
+                    name, study.features[name], columns
+                )
+                folder.report.missing[name] = int(np.isnan(own).sum())
         return values
 
     def present(self, study: Study, task: str, values: Array) -> Array:
         visible = np.isin(sorted(study.features), study.visible_features(task))
         return np.asarray((~np.isnan(values) & visible).any(axis=1))
 
-    def cells(self, study: Study, values: Array) -> dict[str, Array]:
+    def parts(self, study: Study, task: str, values: Array) -> set[str]:
+        known = np.array(sorted(study.features))[~np.isnan(values).all(axis=0)]
+        return set(study.visible_features(task)).intersection(known.tolist())
+
+    def write(self, study: Study, ids: pd.DataFrame, values: Array, out: Path) -> dict[str, Array]:
         read = _seen(study, study.tasks)
         return {
             study.column(name): category_text(column, feature.values) if feature.values else column
@@ -63,13 +72,15 @@ class Clinical:
             for name, counts in totals.items()
         }
 
-    def prepare(self, study: Study, fitted: JsonValue, values: Array) -> Array:
-        scales = scaling.SCALES.validate_python(fitted)
+    def feed(self, preparation: Preparation, values: Array) -> Feed:
+        study, scales = preparation.study, scaling.SCALES.validate_python(preparation.fitted)
         prepared = np.full(values.shape, np.nan, dtype=np.float32)
         for position, name in enumerate(sorted(study.features)):
             if name in scales:
                 prepared[:, position] = scales[name].apply(values[:, position])
-        return prepared
+        known = ~np.isnan(values).all(axis=1)
+        rows = np.flatnonzero(known)
+        return Feed(lambda keys, _: prepared[keys], rows, known.astype(int), rows[:0])
 
     def encoder(self, study: Study, architecture: Architecture) -> "Encoder":
         from fedmedi.modalities.clinical.encoder import ClinicalEncoder

@@ -7,7 +7,7 @@ from torch.nn.functional import embedding
 
 from fedmedi.config.presets import ClinicalShape
 from fedmedi.config.study import Study
-from fedmedi.models.attention import AttentionBlock
+from fedmedi.models.attention import Transformer
 from fedmedi.models.encoder import Encoder, Tokens
 
 PIECE_SCALE = 2.0
@@ -45,11 +45,8 @@ class ClinicalEncoder(Encoder):
             # A number starts out as a straight line, and bends only where the data ask for it.
             self.number_weight[:, 1:] *= 0.1
         self.category_weight = table(max(1, sizes.sum()), scale=0.1)
-        self.layers = nn.ModuleList(AttentionBlock(shape) for _ in range(shape.layers))
+        self.layers = Transformer(shape)
         self.summary = table(1, scale=1.0)
-
-    def view(self, task: str) -> str:
-        return str(self.visible[task])
 
     def forward(self, inputs: Tensor, task: str) -> Tokens:
         # Features that the task may not see are never read.
@@ -60,11 +57,8 @@ class ClinicalEncoder(Encoder):
         tokens = values + self.identity[torch.cat([numbers, categories])]
         if self.summarised:
             tokens = torch.cat([values.sum(dim=1, keepdim=True) + self.summary, tokens], dim=1)
-        for layer in self.layers:
-            last = layer is self.layers[-1]
-            tokens = layer(tokens, None, keep=1 if self.summarised and last else None)
-        present = ~inputs[:, visible].isnan().all(dim=1, keepdim=True)
-        return Tokens(tokens, present.expand(-1, tokens.shape[1]))
+        tokens = self.layers(tokens, None, keep=1 if self.summarised else None)
+        return Tokens.all_present(tokens)
 
     def blocks(self) -> dict[str, list[Tensor]]:
         shared: list[Tensor] = [self.identity, self.summary, *self.layers.parameters()]
@@ -72,11 +66,6 @@ class ClinicalEncoder(Encoder):
             name: [self.number_weight[position], self.category_weight[self.rows[position]]]
             for position, name in enumerate(self.names)
         }
-
-    def trained_blocks(self, inputs: Tensor, task: str) -> set[str]:
-        known = (~inputs.isnan()).any(dim=0).tolist()
-        features = {self.names[position] for position in self.visible[task] if known[position]}
-        return features | {""} if features else set()
 
     def _numbers(self, inputs: Tensor, positions: Tensor) -> Tensor:
         values = inputs[:, positions, None]

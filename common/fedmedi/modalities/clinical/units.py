@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from fedmedi.arrays import Array
 from fedmedi.data.spelling import column_key
+from fedmedi.errors import InputError, listing
 
 
 @dataclass(frozen=True)
@@ -18,21 +19,24 @@ class Unit:
 class Measurement:
     units: tuple[Unit, ...]
     typical: tuple[float, float] | None = None
-    """Where any cohort's median lies, in the first unit. No other unit's median does."""
+    """Where nearly all values lie, in the first unit. Values in another unit do not."""
 
     def unit(self, name: str | None) -> Unit | None:
         return next((unit for unit in self.units if same_unit(unit.name, name or "")), None)
 
-    def is_typical(self, median: float, unit: Unit) -> bool:
+    def is_typical(self, values: Array, unit: Unit) -> Array:
         low, high = self.typical or (float("-inf"), float("inf"))
-        return low <= median * unit.factor + unit.offset <= high
+        converted = values * unit.factor + unit.offset
+        return (low <= converted) & (converted <= high)
 
+
+MG_PER_MMOL_GLUCOSE = 18.016
 
 _CHOLESTEROL = Measurement((Unit("mg/dL"), Unit("mmol/L", 38.67)), (15, 500))
 _LENGTH = Measurement((Unit("cm"), Unit("m", 100), Unit("in", 2.54)))
 _PRESSURE = Measurement((Unit("mmHg"), Unit("kPa", 7.50062)), (30, 250))
 MEASUREMENTS = {
-    "glucose": Measurement((Unit("mg/dL"), Unit("mmol/L", 18.016)), (35, 630)),
+    "glucose": Measurement((Unit("mg/dL"), Unit("mmol/L", MG_PER_MMOL_GLUCOSE)), (35, 630)),
     # The IFCC-NGSP master equation.
     "hba1c": Measurement((Unit("%"), Unit("mmol/mol", 0.09148, 2.152)), (3.9, 19)),
     "creatinine": Measurement((Unit("mg/dL"), Unit("umol/L", 1 / 88.42)), (0.2, 17)),
@@ -53,5 +57,14 @@ def same_unit(first: str, second: str) -> bool:
     return column_key(first).replace("\u03bc", "u") == column_key(second).replace("\u03bc", "u")
 
 
-def convert(values: Array, source: Unit, target: Unit) -> Array:
+def to_unit(name: str, values: Array, own_unit: str, study_unit: str | None) -> Array:
+    measurement = MEASUREMENTS.get(name, Measurement(()))
+    source, target = measurement.unit(own_unit), measurement.unit(study_unit)
+    if not (source and target):
+        raise InputError(
+            f"site.toml: [units] gives {name} in {own_unit!r}, which cannot be converted to the "
+            f"study's unit ({study_unit or 'not stated'}). Known units of {name}: "
+            f"{listing(unit.name for unit in measurement.units) or 'none'}. "
+            "Convert the column yourself, and remove the line."
+        )
     return (values * source.factor + source.offset - target.offset) / target.factor

@@ -1,0 +1,95 @@
+"""What a frozen backbone sees in each photograph, worked out once and cached."""
+
+import logging
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedmedi.arrays import Array
+from fedmedi.cache import Cache
+from fedmedi.config.study import Fundus
+from fedmedi.errors import InputError
+from fedmedi.modalities.fundus.backbone import Backbone
+from fedmedi.modalities.fundus.photo import RECIPE, Photo
+from fedmedi.training.device import Device
+
+logger = logging.getLogger(__name__)
+
+TOKENS = 3
+"""The class token, and the mean and the maximum of the patches."""
+BATCH = 16
+
+
+def features(photos: Sequence[Photo], settings: Fundus, views: int) -> Array:
+    """[photos, views, TOKENS, width]. View 0 is the photograph as it is, the others augmented."""
+    result = np.empty((len(photos), views, TOKENS, settings.width), dtype=np.float16)
+    if not photos:
+        return result
+    backbone = Backbone.find(settings.backbone)
+    cache = Cache.named(f"{RECIPE}-{backbone.digest.hex()[:32]}-{settings.width}")
+    todo = []
+    for row, view in np.ndindex(len(photos), views):
+        if (known := cache.get(f"{photos[row].digest}.{view}")) is None:
+            todo.append((row, view))
+        else:
+            result[row, view] = known
+    if todo:
+        run, pictures = _load(backbone, settings.width), Cache.named(RECIPE)
+    for start in range(0, len(todo), BATCH):
+        batch = todo[start : start + BATCH]
+        found = run(np.stack([_view(photos[row], view, pictures) for row, view in batch]))
+        for (row, view), tokens in zip(batch, found, strict=True):
+            result[row, view] = tokens
+            cache.put(f"{photos[row].digest}.{view}", result[row, view])
+        if start % (20 * BATCH) == 0 or start + BATCH >= len(todo):
+            progress = (start + len(batch), len(todo))
+            logger.info("Backbone: %d of %d views", *progress, extra={"progress": progress})
+    return result
+
+
+def pool(hidden: Tensor, patches: int) -> Tensor:
+    """[rows, tokens, width] to [rows, TOKENS, width]. Register tokens are passed over."""
+    own = hidden[:, -patches:].float()
+    return torch.stack([hidden[:, 0].float(), own.mean(dim=1), own.amax(dim=1)], dim=1)
+
+
+def _view(photo: Photo, view: int, pictures: Cache) -> Array:
+    from fedmedi.modalities.fundus.pixels import augment
+
+    pixels = photo.pixels(pictures)
+    return augment(pixels, np.random.default_rng([int(photo.digest, 16), view])) if view else pixels
+
+
+def _load(backbone: Backbone, width: int) -> Callable[[Array], Array]:
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    try:
+        model = transformers.AutoModel.from_pretrained(
+            backbone.folder, use_safetensors=True, trust_remote_code=False, local_files_only=True
+        )
+        found, patch = model.config.hidden_size, model.config.patch_size
+    except Exception as error:  # transformers raises many kinds.
+        raise InputError(
+            f"{backbone.folder}: is no vision transformer that can be loaded ({error}). "
+            "Use a ViT or DINOv2 model."
+        ) from None
+    if found != width:
+        raise InputError(
+            f"{backbone.folder}: this backbone has width {found}, and the study has {width}. "
+            f"Use the study's backbone, or set width = {found} under [fundus]."
+        )
+    device = Device.for_backbone()
+    model = model.to(device.kind, device.half or torch.float32).eval()
+    mean, sd = (torch.tensor(v, device=device.kind)[:, None, None] for v in backbone.normalisation)
+
+    @torch.inference_mode()
+    def run(pixels: Array) -> Array:
+        scaled = (torch.from_numpy(pixels).to(device.kind).permute(0, 3, 1, 2) / 255 - mean) / sd
+        hidden = model(pixel_values=scaled.to(model.dtype)).last_hidden_state
+        return pool(hidden, (pixels.shape[1] // patch) ** 2).cpu().numpy()
+
+    return run

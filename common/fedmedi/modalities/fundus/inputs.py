@@ -1,0 +1,133 @@
+"""What each of the two encoders takes, and the statistics that scale it."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, JsonValue
+
+from fedmedi.arrays import Array, Blocks
+from fedmedi.cache import Cache
+from fedmedi.config.presets import FundusShape
+from fedmedi.config.study import Fundus
+from fedmedi.errors import InputError
+from fedmedi.modalities.base import Fetch, Preparation
+from fedmedi.modalities.fundus.backbone import OVERRIDE, Backbone
+from fedmedi.modalities.fundus.encoder import FeatureEncoder, VitEncoder
+from fedmedi.modalities.fundus.features import TOKENS, features
+from fedmedi.modalities.fundus.photo import RECIPE, Photo
+from fedmedi.models.encoder import Encoder
+
+_MARK_BYTES = 8
+_SUM_UNIT = 16.0
+
+
+@dataclass(frozen=True)
+class Inputs(ABC):
+    """The photographs here are all gradable."""
+
+    settings: Fundus
+    shape: FundusShape
+
+    def warm(self, photos: list[Photo]) -> None:  # noqa: B027
+        pass
+
+    def count_sizes(self) -> dict[str, int]:
+        return {"images": 1}
+
+    def count(self, photos: list[Photo]) -> Blocks:
+        return {"images": np.array([len(photos)])}
+
+    def fit(self, totals: Blocks) -> JsonValue:
+        return {}
+
+    @abstractmethod
+    def fetcher(self, photos: list[Photo], preparation: Preparation) -> Fetch: ...
+
+    @abstractmethod
+    def encoder(self) -> Encoder: ...
+
+
+class PixelInputs(Inputs):
+    def fetcher(self, photos: list[Photo], preparation: Preparation) -> Fetch:
+        from fedmedi.modalities.fundus.pixels import augment
+
+        def fetch(keys: Array, random: np.random.Generator | None) -> Array:
+            cache = Cache.named(RECIPE)
+            batch = [photos[key].pixels(cache) for key in keys]
+            shown = [augment(own, random) for own in batch] if random else batch
+            return np.array(shown, dtype=np.float32) / 255
+
+        return fetch
+
+    def encoder(self) -> Encoder:
+        return VitEncoder(self.settings, self.shape, self.shape.patch or 0)
+
+
+class FeatureScaling(BaseModel):
+    backbone: str
+    """The start of the hash of the backbone that the sites used."""
+    mean: list[float]
+    sd: list[float]
+
+
+class FrozenInputs(Inputs):
+    def warm(self, photos: list[Photo]) -> None:
+        features(photos, self.settings, self.settings.views)
+
+    def count_sizes(self) -> dict[str, int]:
+        return {"features": 1 + 2 * TOKENS * self.settings.width, "backbone": 1 + 2 * _MARK_BYTES}
+
+    def count(self, photos: list[Photo]) -> Blocks:
+        plain = features(photos, self.settings, 1).reshape(len(photos), -1) / np.float32(_SUM_UNIT)
+        return {
+            "features": _moments(plain),
+            "backbone": _moments(np.frombuffer(self._mark(), np.uint8)[None].astype(float)),
+        }
+
+    def fit(self, totals: Blocks) -> JsonValue:
+        mark, spread = _mean_and_sd(totals["backbone"])
+        if spread.max() > 1e-3:
+            raise InputError(
+                f"The sites have different copies of the backbone {self.settings.backbone!r}. "
+                f"Give every site the same files, and set {OVERRIDE} to their folder."
+            )
+        mean, sd = (_SUM_UNIT * own for own in _mean_and_sd(totals["features"]))
+        return FeatureScaling(
+            backbone=mark.round().astype(np.uint8).tobytes().hex(),
+            mean=mean.round(4).tolist(),
+            sd=np.maximum(sd, 0.1 * np.median(sd) + 1e-3).round(4).tolist(),
+        ).model_dump()
+
+    def fetcher(self, photos: list[Photo], preparation: Preparation) -> Fetch:
+        scaling = FeatureScaling.model_validate(preparation.fitted)
+        if photos and self._mark().hex() != scaling.backbone:
+            raise InputError(
+                f"{Backbone.find(self.settings.backbone).folder}: is not the backbone that this "
+                f"model was trained with. Set {OVERRIDE} to a copy of that one."
+            )
+        known = features(photos, self.settings, self.settings.views if preparation.training else 1)
+        mean, sd = (
+            np.array(own, np.float32).reshape(TOKENS, -1) for own in (scaling.mean, scaling.sd)
+        )
+
+        def fetch(keys: Array, random: np.random.Generator | None) -> Array:
+            views = random.integers(known.shape[1], size=len(keys)) if random else 0
+            return np.asarray((known[keys, views] - mean) / sd)
+
+        return fetch
+
+    def encoder(self) -> Encoder:
+        return FeatureEncoder(self.settings, self.shape)
+
+    def _mark(self) -> bytes:
+        return Backbone.find(self.settings.backbone).digest[:_MARK_BYTES]
+
+
+def _moments(rows: Array) -> Array:
+    return np.concatenate([[len(rows)], *((rows**n).sum(axis=0, dtype=float) for n in (1, 2))])
+
+
+def _mean_and_sd(moments: Array) -> tuple[Array, Array]:
+    mean, square = moments[1:].reshape(2, -1) / moments[0]
+    return mean, np.sqrt(np.maximum(0, square - mean**2))
