@@ -46,7 +46,7 @@ class ModelChoice(Settings):
 class Fundus(Settings):
     backbone: str = Field("facebook/dinov2-small", min_length=1)
     width: int = Field(384, ge=1, le=8192)
-    views: int = Field(4, ge=1, le=64)
+    views: int = Field(3, ge=1, le=64)
 
 
 class Training(Settings):

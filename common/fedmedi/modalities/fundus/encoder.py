@@ -13,7 +13,7 @@ from fedmedi.models.attention import Transformer
 from fedmedi.models.encoder import Encoder, Tokens
 
 SIDE = 224
-FEATURE_DROPOUT = 0.2
+FEATURE_DROPOUT = 0.5
 VIT_EPSILON = 1e-12
 
 # Our names in a block, and those of the hub's ViT checkpoints.

@@ -17,8 +17,9 @@ from fedmedi.training.device import Device
 
 logger = logging.getLogger(__name__)
 
-TOKENS = 3
-"""The class token, and the mean and the maximum of the patches."""
+DEPTHS = (1 / 3, 1 / 2, 2 / 3, 5 / 6, 1)
+"""Small lesions show best before the last layer."""
+TOKENS = 2 * len(DEPTHS)
 BATCH = 16
 
 
@@ -49,10 +50,14 @@ def features(photos: Sequence[Photo], settings: Fundus, views: int) -> Array:
     return result
 
 
-def pool(hidden: Tensor, patches: int) -> Tensor:
-    """[rows, tokens, width] to [rows, TOKENS, width]. Register tokens are passed over."""
-    own = hidden[:, -patches:].float()
-    return torch.stack([hidden[:, 0].float(), own.mean(dim=1), own.amax(dim=1)], dim=1)
+def pool(layers: Sequence[Tensor], patches: int) -> Tensor:
+    """[rows, TOKENS, width]: at each depth, the class token and the mean of the patches."""
+    pooled = []
+    for depth in DEPTHS:
+        hidden = layers[round(depth * (len(layers) - 1))].float()
+        hidden = torch.layer_norm(hidden, hidden.shape[-1:])
+        pooled += [hidden[:, 0], hidden[:, -patches:].mean(dim=1)]
+    return torch.stack(pooled, dim=1)
 
 
 def _view(photo: Photo, view: int, pictures: Cache) -> Array:
@@ -89,7 +94,7 @@ def _load(backbone: Backbone, width: int) -> Callable[[Array], Array]:
     @torch.inference_mode()
     def run(pixels: Array) -> Array:
         scaled = (torch.from_numpy(pixels).to(device.kind).permute(0, 3, 1, 2) / 255 - mean) / sd
-        hidden = model(pixel_values=scaled.to(model.dtype)).last_hidden_state
-        return pool(hidden, (pixels.shape[1] // patch) ** 2).cpu().numpy()
+        layers = model(pixel_values=scaled.to(model.dtype), output_hidden_states=True).hidden_states
+        return pool(layers, (pixels.shape[1] // patch) ** 2).cpu().numpy()
 
     return run

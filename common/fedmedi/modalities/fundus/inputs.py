@@ -19,7 +19,6 @@ from fedmedi.modalities.fundus.photo import RECIPE, Photo
 from fedmedi.models.encoder import Encoder
 
 _MARK_BYTES = 8
-_SUM_UNIT = 16.0
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class FrozenInputs(Inputs):
         return {"features": 1 + 2 * TOKENS * self.settings.width, "backbone": 1 + 2 * _MARK_BYTES}
 
     def count(self, photos: list[Photo]) -> Blocks:
-        plain = features(photos, self.settings, 1).reshape(len(photos), -1) / np.float32(_SUM_UNIT)
+        plain = features(photos, self.settings, 1).reshape(len(photos), -1).astype(np.float32)
         return {
             "features": _moments(plain),
             "backbone": _moments(np.frombuffer(self._mark(), np.uint8)[None].astype(float)),
@@ -92,7 +91,7 @@ class FrozenInputs(Inputs):
                 f"The sites have different copies of the backbone {self.settings.backbone!r}. "
                 f"Give every site the same files, and set {OVERRIDE} to their folder."
             )
-        mean, sd = (_SUM_UNIT * own for own in _mean_and_sd(totals["features"]))
+        mean, sd = _mean_and_sd(totals["features"])
         return FeatureScaling(
             backbone=mark.round().astype(np.uint8).tobytes().hex(),
             mean=mean.round(4).tolist(),

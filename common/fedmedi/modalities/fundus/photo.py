@@ -14,7 +14,7 @@ from fedmedi.files import read_bytes
 
 MAX_IMAGE_BYTES = 256 * 2**20
 RECIPE = "fundus-1"
-"""Names the caches. It must change with cropping, equalising, augmenting or the quality gate."""
+"""Names the caches. It must change with cropping, equalising, augmenting, pooling or the gate."""
 
 
 @dataclass(frozen=True)
