@@ -4,11 +4,10 @@ import json
 import tempfile
 from pathlib import Path
 
-from harness import fedmedi_command, show, show_json
-
 import fedmedi
 from fedmedi.training.device import Device
 from fedmedi_study.demo import STUDY, write_cohort
+from harness import fedmedi_command, show, show_json
 
 # Small batches and one epoch, so that three sites fit the memory and the patience of a CPU.
 SETTINGS = """min_sites = 3

@@ -17,7 +17,7 @@ from fedmedi.data.output import write_table
 from fedmedi.data.split import plan_split, write_split
 from fedmedi_cli.main import main
 from fedmedi_client.app import app
-from fedmedi_client.site import SiteConfig
+from fedmedi_client.config import SiteConfig
 from fedmedi_server.config import ServerConfig
 from fedmedi_server.coordinator import coordinate
 from fedmedi_study.in_process import InProcessGrid

@@ -25,12 +25,14 @@ ImportFolder = Annotated[Path, typer.Argument(help="A new folder, or one with ot
 
 def init(
     folder: Folder,
-    label: Annotated[str, typer.Option(metavar="COLUMN", help="The column to predict.")],
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="A column to predict. Repeatable.")
+    ] = None,
 ) -> None:
     """Print a draft study file for a site folder."""
     from fedmedi.data.draft import draft_study
 
-    say(draft_study(folder, label).rstrip())
+    say(draft_study(folder, label or []).rstrip())
 
 
 @app.command()
@@ -71,8 +73,8 @@ def _say_report(report: "ReadReport") -> None:
     if report.cgm:
         readings = sum(own.readings for own in report.cgm.values())
         say(f"\nCGM: {readings:,} readings of {len(report.cgm):,} patients")
-    for modality, count in report.unlisted.items():
-        say(f"\n{count:,} patients with {modality} data have no row in the table. Check their ids.")
+    for modality, patients in report.unlisted.items():
+        say(f"\nWith {modality} data, but no row in the table: {listing(patients)}. Check the ids.")
     sections: dict[str, Mapping[str, object]] = {
         "Converted": report.converted,
         "Left out": report.dropped | report.skipped,

@@ -1,32 +1,44 @@
-"""`fedmedi demo`, `simulate`, `server` and `client`."""
+"""`fedmedi demo`, `simulate`, `prepare`, `server` and `dashboard`."""
 
 import itertools
 import json
+import logging
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from fedmedi_cli.arguments import ALPHA, SITES, Alpha, Folder, RunFolder, Sites, StudyFile
+from fedmedi_cli.arguments import ALPHA, SITES, Alpha, Certs, Folder, RunFolder, Sites, StudyFile
 from fedmedi_cli.models import say_metrics
 from fedmedi_cli.terminal import say
 
-Certs = Annotated[Path, typer.Option(metavar="DIR", help="This party's own certificate folder.")]
+logger = logging.getLogger(__name__)
+
+DEMO_ROUNDS = 15
+FREE_PORT = "127.0.0.1:0"
+Dashboard = Annotated[
+    str, typer.Option(metavar="HOST:PORT", help="Where the dashboard is served, or 'off'.")
+]
 
 
 def demo(
-    rounds: Annotated[int, typer.Option(min=1, max=100_000, help="The most rounds.")] = 15,
+    rounds: Annotated[int, typer.Option(min=1, max=100_000, help="The most rounds.")] = DEMO_ROUNDS,
     out: Annotated[
         Path | None, typer.Option(metavar="RUN", help="A new folder; else runs/demo, demo-2, ...")
     ] = None,
+    dashboard: Dashboard = FREE_PORT,
 ) -> None:
     """Train on a simulated cohort, with a server and ten site processes."""
-    from fedmedi_study.demo import run_demo
+    from fedmedi_study.demo import demo_folder
 
     names = (Path("runs", f"demo-{n}" if n > 1 else "demo") for n in itertools.count(1))
     out = out or next(name for name in names if not name.exists())
-    run_demo(out, rounds, SITES, ALPHA)
-    _say_result(out)
+    with demo_folder(rounds) as folder:
+        simulate(folder / "study.toml", folder, out, dashboard=dashboard)
     patients = out / "split" / "test"
     say(f"\nNext: fedmedi predict {out} {patients} --task diabetes --out risks.csv")
 
@@ -40,12 +52,39 @@ def simulate(
     federated_evaluation: Annotated[
         bool, typer.Option("--federated-evaluation", help="Validate and test at the sites.")
     ] = False,
+    dashboard: Dashboard = FREE_PORT,
 ) -> None:
     """Split a folder, then run a server and site processes over mutual TLS on loopback."""
     from fedmedi_study import simulation
 
-    simulation.simulate(study, folder, out, sites, alpha, federated_evaluation)
+    with _watched(out, dashboard) as announce:
+        simulation.simulate(study, folder, out, sites, alpha, federated_evaluation, announce)
     _say_result(out)
+
+
+def prepare(
+    out: Annotated[Path, typer.Argument(help="A new folder.")],
+    data: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="A site folder; else the demo cohort.")
+    ] = None,
+    study: Annotated[
+        Path | None, typer.Option("--study", metavar="STUDY", help="Else FOLDER/study.toml.")
+    ] = None,
+    sites: Sites = SITES,
+    alpha: Alpha = ALPHA,
+    server_name: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="Repeatable; else localhost.")
+    ] = None,
+) -> None:
+    """Deal a folder out to a server and hospitals that run apart, each with its own key."""
+    from fedmedi_study import preparation
+    from fedmedi_study.demo import demo_folder
+
+    with ExitStack() as stack:
+        folder = data or stack.enter_context(demo_folder(DEMO_ROUNDS))
+        hosts = server_name or ["localhost", "127.0.0.1"]
+        preparation.prepare(study or folder / "study.toml", folder, out, sites, alpha, hosts)
+    say(f"The server and {sites} hospitals have their folders in {out}")
 
 
 def server(
@@ -63,35 +102,56 @@ def server(
         int | None,
         typer.Option(metavar="N", help="Wait for this many sites; else until no more arrive."),
     ] = None,
+    dashboard: Dashboard = FREE_PORT,
+    checkpoint_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Else checkpoint.key in --certs.")
+    ] = None,
 ) -> None:
-    """Coordinate a study."""
+    """Coordinate a study. The same command resumes it."""
     from fedmedi.link.tls import Address
     from fedmedi_server.config import ServerConfig
-    from fedmedi_server.run import run_server
+    from fedmedi_server.run import listening, run_app
 
-    run_server(ServerConfig(study, certs, out, validation, test, sites), Address.parse(listen))
+    config = ServerConfig(study, certs, out, validation, test, sites, checkpoint_key)
+    with listening(config, Address.parse(listen)) as grid, _watched(out, dashboard) as announce:
+        announce()
+        run_app(config, grid)
     _say_result(out)
 
 
-def client(
-    study: StudyFile,
-    folder: Folder,
-    certs: Certs,
-    server: Annotated[str, typer.Option(metavar="HOST:PORT", help="The server's address.")],
-    out: Annotated[
-        Path, typer.Option(metavar="SITE_RUN", help="This site's folder; reuse it on a restart.")
-    ],
+def dashboard(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="The --out folder of a server.")],
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 is any.")] = FREE_PORT,
 ) -> None:
-    """Take part in a study as one hospital."""
+    """Show a run in the browser, while it trains or afterwards."""
     from fedmedi.link.tls import Address
-    from fedmedi_client.run import run_site
-    from fedmedi_client.site import SiteConfig
+    from fedmedi_server.pages import dashboard as pages
+    from fedmedi_server.run_folder import REPORT_FILE, check_is_run
 
-    run_site(SiteConfig(study, folder, certs, out), Address.parse(server))
-    say(f"Model: {out / 'model'}")
+    check_is_run(run)
+    with pages.dashboard(run, Address.parse(listen)) as link:
+        say(f"Dashboard: {link}")
+        while not (run / REPORT_FILE).exists():
+            time.sleep(1)
+        say(f"Report: {link}{REPORT_FILE}\nModel: {link}model.zip\nCtrl-C ends the dashboard.")
+        signal.pause()
+
+
+@contextmanager
+def _watched(run: Path, address: str) -> Iterator[Callable[[], None]]:
+    """Yields what prints the dashboard's link, for once the input has been accepted."""
+    from fedmedi.link.tls import Address
+    from fedmedi_server.pages import dashboard as pages
+
+    if address.lower() == "off":
+        yield lambda: None
+    else:
+        with pages.dashboard(run, Address.parse(address)) as link:
+            yield lambda: logger.info("Dashboard: %s", link)
 
 
 def _say_result(out: Path) -> None:
     result = json.loads((out / "metrics.json").read_bytes())
-    say(f"\nModel: {out / 'model'} (round {result['best_round']} of {len(result['rounds'])})")
     say_metrics(result["test"], "test patients", result["simulated"])
+    say(f"\nModel: {out / 'model'} (round {result['best_round']} of {len(result['rounds'])})")
+    say(f"Report: {out / 'report.html'}")

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedmedi.errors import FedMediError, InputError
-from fedmedi_cli import certs, data, federation, models
+from fedmedi_cli import certs, data, federation, models, site
 from fedmedi_cli.terminal import shown_logs
 
 app = typer.Typer(
@@ -21,9 +21,13 @@ app.command()(federation.demo)
 app.command()(data.init)
 app.add_typer(data.app, name="data")
 app.command()(federation.simulate)
+app.command()(federation.prepare)
 app.add_typer(certs.app, name="certs")
 app.command()(federation.server)
-app.command()(federation.client)
+app.command()(federation.dashboard)
+app.command()(site.client)
+app.command()(site.doctor)
+app.command()(site.ledger)
 app.command()(models.predict)
 app.command()(models.evaluate)
 app.command()(models.calibrate)

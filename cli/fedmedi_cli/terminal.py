@@ -9,7 +9,7 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-PACKAGES = ("fedmedi", "fedmedi_server", "fedmedi_client", "fedmedi_study")
+PACKAGES = ("fedmedi", "fedmedi_server", "fedmedi_client", "fedmedi_study", "fedmedi_cli")
 
 
 class BarHandler(logging.Handler):

@@ -15,6 +15,7 @@ from flwr.app import Message
 
 from fedmedi.certificates.credentials import Credentials
 from fedmedi.certificates.trust import Untrusted
+from fedmedi.dialogue import Greeting
 from fedmedi.errors import FedMediError
 from fedmedi.link import frames, tls
 from fedmedi.link.relay import relay
@@ -27,11 +28,16 @@ class LinkDown(Exception):
 class TurnedAway(LinkDown):
     """The server hung up as soon as it had seen this site's certificate."""
 
+    def advice(self, server: tls.Address) -> str:
+        return (
+            f"The server at {server} refuses this site's certificate ({self}). It may be revoked, "
+            "or a clock may be wrong; the server's log has the reason."
+        )
+
 
 @dataclass(frozen=True)
 class Connection:
-    study: str
-    """The server's study, in canonical form."""
+    greeting: Greeting
     _incoming: Iterator[bytes]
     _outgoing: "queue.SimpleQueue[Iterator[bytes] | None]"
 
@@ -75,7 +81,7 @@ def connect(server: tls.Address, credentials: Credentials, silence: float) -> It
         relaying = threading.Thread(target=relay, args=ends, daemon=True)
         relaying.start()
         try:
-            yield Connection(next(incoming, b"{}").decode(), incoming, outgoing)
+            yield Connection(_greeting(incoming), incoming, outgoing)
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.ALREADY_EXISTS:
                 raise FedMediError(
@@ -87,6 +93,15 @@ def connect(server: tls.Address, credentials: Credentials, silence: float) -> It
         finally:
             channel.close()
             relaying.join(tls.HANDSHAKE_SECONDS)
+
+
+def _greeting(incoming: Iterator[bytes]) -> Greeting:
+    if (first := next(incoming, None)) is None:
+        raise LinkDown("the server closed the connection")
+    try:
+        return Greeting.model_validate_json(first)
+    except ValueError:
+        raise FedMediError("The server's greeting is unknown. Use the release it runs.") from None
 
 
 def _handshake(server: tls.Address, credentials: Credentials) -> tuple[ssl.SSLSocket, bytes]:

@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from flwr.app import ConfigRecord, RecordDict
@@ -10,6 +10,7 @@ from flwr.app import ConfigRecord, RecordDict
 from fedmedi import dialogue
 from fedmedi.certificates.credentials import Credentials
 from fedmedi.certificates.trust import Trust, Untrusted
+from fedmedi.config.site import Policy
 from fedmedi.config.study import Study
 from fedmedi.dialogue import Nothing, Opening, Payload, Question, Step, body_of, pack, payload_of
 from fedmedi.secure_sum.fixed_point import Terms
@@ -26,6 +27,7 @@ from fedmedi_client.memory import Memory
 
 _SUM = "secure-sum"
 _KEPT = "kept"
+_ABOUT = "about"
 
 
 class Contributor(Protocol):
@@ -47,12 +49,14 @@ class Gate:
     memory: Memory
     secret: bytes
     contributor: Contributor
+    policy: Policy = field(default_factory=Policy)
 
     def answer(self, step: Step, content: RecordDict, state: RecordDict) -> RecordDict:
         """`state` is Flower's `Context.state`. A stage that fails erases the sum's secrets."""
         saved = state.pop(_SUM, None)
         kept = state.config_records.setdefault(_KEPT, ConfigRecord())
         if step == Step.ADVERTISE:
+            state.pop(_ABOUT, None)
             site_sum, reply = self._advertise(content, kept)
         elif isinstance(saved, ConfigRecord):
             sum_state = SumState.model_validate_json(_bytes(saved, "state"))
@@ -61,6 +65,7 @@ class Gate:
         else:
             raise Refused("no sum is open at this site")
         if site_sum.state.next_stage != "closed":
+            state[_ABOUT] = self._about(site_sum.state)
             state[_SUM] = ConfigRecord({"state": site_sum.state.encode()})
         return reply
 
@@ -84,9 +89,10 @@ class Gate:
         topic = digest("topic", study_digest, f"{question.purpose} {question.round}".encode())
         self.memory.note_opening(request.nonce, topic)
         holds = self.contributor.holds(question, statistics)
-        least = self.study.federation.min_sites
+        own_least = self.policy.min_participants
+        least = max(self.study.federation.min_sites, own_least)
         site_sum, advert = SiteSum.advertise(
-            self.credentials.identity, trust, request, holds, least
+            self.credentials.identity, trust, request, holds, least, own_least
         )
         return site_sum, pack(advert)
 
@@ -118,7 +124,13 @@ class Gate:
         if input_id := self._input_id(question, maskers):
             self.memory.check_set(input_id, maskers)
         seed = int.from_bytes(hmac.digest(self.secret, input_id, "sha256")[:7])
-        terms = self.contributor.terms(question, statistics, payload, seed)
+        # A block that this site's policy keeps it out of has no room for its weight.
+        totals = {
+            block: question.total_weights[block]
+            for block in site_sum.own_blocks(maskers) & question.total_weights.keys()
+        }
+        asked = question.model_copy(update={"total_weights": totals})
+        terms = self.contributor.terms(asked, statistics, payload, seed)
         return pack(Nothing(), {"upload": site_sum.mask(inbox, terms)})
 
     def _input_id(self, question: Question, maskers: list[str]) -> bytes:
@@ -133,8 +145,23 @@ class Gate:
             parts += [str(question.round).encode(), *(name.encode() for name in maskers)]
         return digest("input", *parts)
 
+    def _about(self, state: SumState) -> ConfigRecord:
+        question = Question.model_validate_json(state.request.question)
+        sites = {"share": state.request.participants, "mask": state.roster.adverts}.get(
+            state.next_stage, state.survivors or state.shares
+        )
+        name = question.purpose + (f", round {question.round}" if question.round else "")
+        peers = sorted(set(sites) - {self.credentials.identity.name})
+        return ConfigRecord({"sum": name, "peers": " ".join(peers)})
+
     def _trust(self, kept: ConfigRecord) -> Trust:
         return self.credentials.trust().with_revocations(_bytes(kept, "revocations"))
+
+
+def current_sum(state: RecordDict) -> tuple[str, list[str]]:
+    """What the latest sum is about, and the other sites that are still in it."""
+    about = state.config_records.get(_ABOUT)
+    return (str(about["sum"]), str(about["peers"]).split()) if about else ("", [])
 
 
 def _bytes(record: ConfigRecord, key: str) -> bytes:

@@ -6,7 +6,7 @@ import sqlite3
 from collections.abc import Iterable
 from pathlib import Path
 
-from fedmedi.errors import InputError, listing
+from fedmedi.errors import InputError
 from fedmedi.secure_sum.messages import Refused
 
 FORMAT = 1
@@ -21,6 +21,13 @@ CREATE TABLE released (input BLOB PRIMARY KEY, sites TEXT NOT NULL);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+
+
+class AlreadySummed(Refused):
+    def __init__(self, sites: list[str]) -> None:
+        super().__init__(
+            f"this input was already summed over another set of sites: {', '.join(sites)}"
+        )
 
 
 class Memory:
@@ -61,10 +68,7 @@ class Memory:
         query = "SELECT sites FROM released WHERE input = ?"
         earlier = self._database.execute(query, [input_id]).fetchone()
         if earlier and json.loads(earlier[0]) != sorted(sites):
-            raise Refused(
-                "this input was already summed over another set of sites: "
-                + listing(json.loads(earlier[0]))
-            )
+            raise AlreadySummed(json.loads(earlier[0]))
 
     def note_release(self, input_id: bytes, sites: list[str]) -> None:
         self.check_set(input_id, sites)

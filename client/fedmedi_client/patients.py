@@ -11,6 +11,7 @@ import numpy as np
 
 from fedmedi import statistics as study_statistics
 from fedmedi.arrays import Array, Blocks
+from fedmedi.assessment import scored_records, tally
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import Cohort
 from fedmedi.data.holdout import assign_parts
@@ -45,6 +46,7 @@ class Part:
     cohort: Cohort
     statistics: Statistics
     training: bool
+    min_patients: int
 
     @cached_property
     def examples(self) -> Examples:
@@ -65,25 +67,49 @@ class Part:
             readouts[task] = prior.model_copy(update={"intercept": intercept.tolist()})
         return readouts
 
+    @cached_property
+    def rare_blocks(self) -> set[str]:
+        return study_statistics.rare_blocks(self.cohort, self.min_patients)
+
     def weights(self, network: Network) -> dict[str, int]:
         """For each block that this site trains, how many cases train it, coarsened."""
         counts, cohort = Counter[str](), self.cohort
+        records: dict[str, Array] = defaultdict(lambda: np.zeros(len(cohort), dtype=bool))
         for group in self.examples.groups:
             trained: dict[str, Array] = defaultdict(lambda: np.zeros(1, dtype=bool))
             for task, name in itertools.product(group.tasks, group.feeds):
                 cases = labelled(self.examples.labels[task]) & group.present[name]
                 if cases.any():
                     values = cohort.inputs[name][np.unique(group.owners[cases])]
-                    parts = MODALITIES[name].parts(cohort.study, task, values)
+                    parts = [
+                        part
+                        for part in MODALITIES[name].parts(cohort.study, task, values)
+                        if f"{name}/{part}" not in self.rare_blocks
+                    ]
                     for block in network.trained_blocks(task, name, parts):
                         trained[block] = trained[block] | cases
-            counts.update({block: int(cases.sum()) for block, cases in trained.items()})
-        return {block: coarsen(min(count, MAX_ROWS)) for block, count in counts.items()}
+            for block, cases in trained.items():
+                counts[block] += int(cases.sum())
+                records[block][group.owners[cases]] = True
+        return {
+            block: coarsen(min(count, MAX_ROWS))
+            for block, count in counts.items()
+            if self._is_enough(records[block])
+        }
+
+    @cached_property
+    def scored_blocks(self) -> list[str]:
+        """The tasks, and their breakdowns, in which enough patients have a label."""
+        records = scored_records(self.examples)
+        return [block for block, own in records.items() if self._is_enough(own)]
+
+    def _is_enough(self, records: Array) -> bool:
+        return self.min_patients == 1 or self.cohort.patients_in(records) >= self.min_patients
 
 
 class Patients:
-    def __init__(self, study: Study, cohort: Cohort) -> None:
-        self._study, self._device = study, Device.best()
+    def __init__(self, study: Study, cohort: Cohort, min_patients: int) -> None:
+        self._study, self._device, self._min_patients = study, Device.best(), min_patients
         self._cohort = cohort.take(np.flatnonzero(cohort.has_label()))
         self._cohort.warm()
         self._parts = assign_parts(study, self._cohort.ids["patient_id"], "site")
@@ -102,7 +128,7 @@ class Patients:
                 return self._counts(question.held_out).keys()
             case "weights" | "update":
                 return self._weights(question.held_out, statistics).keys()
-        return self._evaluated_part(question, statistics).examples.labelled_tasks
+        return self._evaluated_part(question, statistics).scored_blocks
 
     def terms(self, question: Question, statistics: bytes, payload: Payload, seed: int) -> Terms:
         match question.purpose:
@@ -117,10 +143,9 @@ class Patients:
         if question.purpose == "comparison":
             rival = self._score(part, payload["rival"])
             return encode_totals({task: _gain(own, rival[task]) for task, own in scored.items()})
-        sums = {task: own.sums() for task, own in scored.items()}
         if question.purpose == "test":
-            sums = {t: np.append(sums[t], own.resampled_sums(seed)) for t, own in scored.items()}
-        return encode_totals(sums)
+            return encode_totals(tally(part.examples, scored, seed))
+        return encode_totals({task: own.sums() for task, own in scored.items()})
 
     def _update(self, question: Question, statistics: bytes, model: bytes, seed: int) -> Terms:
         part, network = self._part("train", question.held_out, statistics), self._network
@@ -145,7 +170,10 @@ class Patients:
         return self._part("train", held_out, statistics).weights(self._network)
 
     def _count(self, held_out: HeldOut) -> Blocks:
-        return study_statistics.count(self._study, self._members("train", held_out))
+        cohort = self._members("train", held_out)
+        rare = study_statistics.rare_blocks(cohort, self._min_patients)
+        counts = study_statistics.count(self._study, cohort)
+        return {block: values for block, values in counts.items() if block not in rare}
 
     def _evaluated_part(self, question: Question, statistics: bytes) -> Part:
         name = "test" if question.purpose == "test" else "validation"
@@ -153,7 +181,8 @@ class Patients:
 
     def _prepare(self, name: str, held_out: HeldOut, statistics: bytes) -> Part:
         members = self._members(name, held_out)
-        return Part(members, Statistics.model_validate_json(statistics), name == "train")
+        fitted = Statistics.model_validate_json(statistics)
+        return Part(members, fitted, name == "train", self._min_patients)
 
     def _members(self, name: str, held_out: HeldOut) -> Cohort:
         parts = np.where(np.isin(self._parts, held_out), self._parts, "train")

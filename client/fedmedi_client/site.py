@@ -1,20 +1,31 @@
-"""One hospital: its approved study, patients, certificate and folder."""
+"""One hospital: its approved study, patients, policy, certificate and folder."""
 
 import logging
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 
-from flwr.app import Context, RecordDict, UserConfig
+from flwr.app import Context, RecordDict
 
-from fedmedi import saved_model
+from fedmedi import run_model, saved_model
 from fedmedi.certificates.credentials import Credentials
+from fedmedi.config.site import SITE_FILE, Policy, SiteSettings
 from fedmedi.config.study import Study
-from fedmedi.data.cohort import read_cohort
-from fedmedi.dialogue import Enrolment, Invitation, Nothing, Step, body_of, pack, payload_of
-from fedmedi.errors import InputError
+from fedmedi.data.cohort import Cohort, read_cohort
+from fedmedi.dialogue import (
+    Enrolment,
+    Farewell,
+    Finish,
+    Invitation,
+    Step,
+    body_of,
+    pack,
+    payload_of,
+)
+from fedmedi.errors import InputError, printable
 from fedmedi.secure_sum.messages import Refused
+from fedmedi_client.config import SiteConfig
 from fedmedi_client.gate import Gate
+from fedmedi_client.ledger import Ledger
 from fedmedi_client.memory import Memory
 from fedmedi_client.patients import Patients
 
@@ -22,69 +33,71 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class SiteConfig:
-    study: Path
-    folder: Path
-    certs: Path
-    out: Path
-    secret: str = ""
-    """In hexadecimal, for a simulation that must repeat. A real site makes its own."""
-
-    def node_config(self) -> UserConfig:
-        return {name: str(value) for name, value in vars(self).items()}
-
-    @classmethod
-    def from_node_config(cls, config: UserConfig) -> "SiteConfig":
-        study, folder, certs, out = (
-            Path(str(config[k])) for k in ("study", "folder", "certs", "out")
-        )
-        return cls(study, folder, certs, out, str(config.get("secret", "")))
-
-
-@dataclass(frozen=True)
 class Site:
     config: SiteConfig
     gate: Gate
-
-    def check_study(self, canonical: str) -> None:
-        if differences := self.gate.study.differences(canonical):
-            raise InputError(
-                f"{self.config.study}: the server runs another study: {'; '.join(differences[:5])}."
-                " Get the current study file from the coordinator."
-            )
 
     def answer(self, step: Step, content: RecordDict, context: Context) -> RecordDict:
         if step == Step.ENROL:
             return self._enrol(body_of(content, Invitation), context.node_id)
         if step == Step.FINISH:
-            self._keep_model(payload_of(content))
-            return pack(Nothing())
+            self._keep_model(payload_of(content), body_of(content, Finish).failure)
+            newest = Ledger(self.config.out).newest()
+            return pack(Farewell(ledger=newest.hash if newest else ""))
         return self.gate.answer(step, content, context.state)
 
     def _enrol(self, invitation: Invitation, node: int) -> RecordDict:
         try:
-            self.check_study(invitation.study)
+            check_study(self.config, self.gate.study, invitation.study)
         except InputError as error:
             logger.error("%s", error)
             raise Refused("this site approved another study") from None
         identity = self.gate.credentials.identity
-        signature = identity.sign(invitation.signed_part(node))
-        return pack(Enrolment(certificate=identity.certificate_der, signature=signature))
+        enrolment = Enrolment(
+            certificate=identity.certificate_der,
+            signature=identity.sign(invitation.signed_part(node)),
+            least=self.gate.policy.min_participants,
+        )
+        return pack(enrolment)
 
-    def _keep_model(self, files: dict[str, bytes]) -> None:
-        if files:
-            description, _ = saved_model.from_files(files, "The server's model")
-            self.check_study(description.study.canonical())
-            saved_model.write_files(files, self.config.out / "model")
-            logger.info("The model is in %s", self.config.out / "model")
+    def _keep_model(self, files: dict[str, bytes], failure: str) -> None:
+        out = self.config.out
+        if not files or (run_model.is_final(out) and saved_model.read_files(out) == files):
+            return
+        description, _ = saved_model.from_files(files, "The server's model")
+        check_study(self.config, self.gate.study, description.study.canonical())
+        run_model.keep(out, files, printable(failure))
+        logger.info("The model is in %s", out / "model")
 
 
-@lru_cache(maxsize=16)
+def check_study(config: SiteConfig, approved: Study, canonical: str) -> None:
+    if differences := approved.differences(canonical):
+        raise InputError(
+            f"{config.study}: the server runs another study: "
+            f"{printable('; '.join(differences[:5]))}. Get the current study file from the "
+            "coordinator."
+        )
+
+
+def read_patients(study: Study, config: SiteConfig) -> tuple[Cohort, Policy]:
+    """Only what the site's policy lets a study use."""
+    cohort = read_cohort(study, config.folder, under_policy=True)
+    policy = SiteSettings.read(config.folder, study).policy
+    if (patients := cohort.patients_in(cohort.has_label())) < policy.min_patients:
+        raise InputError(
+            f"{config.folder}: {patients} labelled patients are fewer than policy.min_patients "
+            f"({policy.min_patients}) in {SITE_FILE}. Add patients, or lower it."
+        )
+    return cohort, policy
+
+
+@lru_cache(maxsize=256)
 def open_site(config: SiteConfig) -> Site:
     """Only a cache: all that lasts is in `Context.state` or the site's own folder."""
     study, credentials = Study.read(config.study), Credentials.read(config.certs, "site")
-    cohort = read_cohort(study, config.folder)
+    cohort, policy = read_patients(study, config)
     cohort.report.log()
     memory = Memory(config.out / "memory.sqlite")
     secret = bytes.fromhex(config.secret) or memory.secret()
-    return Site(config, Gate(study, credentials, memory, secret, Patients(study, cohort)))
+    patients = Patients(study, cohort, policy.min_patients)
+    return Site(config, Gate(study, credentials, memory, secret, patients, policy))

@@ -2,6 +2,9 @@
 
 import io
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +14,17 @@ import platformdirs
 from fedmedi.arrays import Array
 from fedmedi.files import write_atomically
 
+_root: ContextVar[Path | None] = ContextVar("cache", default=None)
+
+
+@contextmanager
+def cache_in(root: Path) -> Iterator[None]:
+    earlier = _root.set(root)
+    try:
+        yield
+    finally:
+        _root.reset(earlier)
+
 
 @dataclass(frozen=True)
 class Cache:
@@ -19,7 +33,9 @@ class Cache:
     @classmethod
     def named(cls, name: str) -> "Cache":
         """The name must change with whatever the entries depend on besides their keys."""
-        root = Path(os.environ.get("FEDMEDI_CACHE") or platformdirs.user_cache_dir("fedmedi"))
+        root = _root.get() or Path(
+            os.environ.get("FEDMEDI_CACHE") or platformdirs.user_cache_dir("fedmedi")
+        )
         (root / name).mkdir(mode=0o700, parents=True, exist_ok=True)
         return cls(root / name)
 

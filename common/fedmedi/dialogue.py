@@ -1,12 +1,13 @@
 """What the ServerApp and the ClientApp say to each other, on any of Flower's runtimes."""
 
 from collections.abc import Mapping
-from enum import StrEnum
-from typing import Literal, TypeVar
+from enum import IntEnum, StrEnum
+from typing import Annotated, Literal, TypeVar
 
-from flwr.app import Array, ArrayRecord, ConfigRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, RecordDict
+from pydantic import Field
 
-from fedmedi.secure_sum.messages import Key, Request, Small, Wire, digest
+from fedmedi.secure_sum.messages import MIN_CONTRIBUTORS, Key, Least, Request, Small, Wire, digest
 
 Purpose = Literal["statistics", "weights", "update", "comparison", "validation", "test"]
 HeldOut = tuple[Literal["validation", "test"], ...]
@@ -28,6 +29,23 @@ class Step(StrEnum):
     FINISH = "query.finish"
 
 
+class Trouble(IntEnum):
+    """The codes of error replies."""
+
+    REFUSED = 100
+    FAILED = 101
+    GONE = 102
+    ALREADY_SUMMED = 103
+    """A refusal whose reason ends with ": " and the sites of the earlier sum."""
+
+
+class Greeting(Wire):
+    """The server's first words on our own link."""
+
+    study: str
+    time: float
+
+
 class Invitation(Wire):
     study: str
     nonce: Key
@@ -39,6 +57,8 @@ class Invitation(Wire):
 class Enrolment(Wire):
     certificate: Small
     signature: Small
+    least: Least = MIN_CONTRIBUTORS
+    """The site's minimum of participants, so that an honest server need not be refused."""
 
 
 class Question(Wire):
@@ -74,6 +94,11 @@ class Finish(Wire):
     failure: str = ""
 
 
+class Farewell(Wire):
+    ledger: Annotated[str, Field(pattern="^[0-9a-f]{0,64}$")]
+    """The hash of the ledger's newest entry, of which the server's log becomes a witness."""
+
+
 class Nothing(Wire):
     pass
 
@@ -97,9 +122,20 @@ def pack(body: Wire, payload: Payload | None = None) -> RecordDict:
 
 def body_of(content: RecordDict, schema: type[WireT]) -> WireT:
     """Raises ValueError for anything but a valid `schema`."""
+    return schema.model_validate_json(_body(content))
+
+
+def size_of(message: Message) -> int:
+    """The bytes of its body and payload, or of its error's reason."""
+    if message.has_error():
+        return len((message.error.reason or "").encode())
+    return len(_body(message.content)) + sum(map(len, payload_of(message.content).values()))
+
+
+def _body(content: RecordDict) -> bytes:
     record = content.get("body")
     body = record.get("json") if isinstance(record, ConfigRecord) else None
-    return schema.model_validate_json(body if isinstance(body, bytes) else b"")
+    return body if isinstance(body, bytes) else b""
 
 
 def payload_of(content: RecordDict) -> dict[str, bytes]:

@@ -18,6 +18,11 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(map(repr, close))}?" if close else ""
 
 
+def printable(text: str, most: int = 500) -> str:
+    """Another party's words, fit for a terminal or a log line."""
+    return "".join(char if char.isprintable() else "?" for char in text[:most])
+
+
 def listing(items: Iterable[object], most: int = 12) -> str:
     names = [str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""

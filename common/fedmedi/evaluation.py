@@ -1,7 +1,7 @@
 """Metrics from sums over rows, so that one site and a whole federation are scored alike."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ from fedmedi.tasks.base import Readout, TaskKind
 from fedmedi.training.examples import Examples, head_outputs
 
 RESAMPLES = 400
+MIN_INTERVAL_PATIENTS = 5
+"""A bootstrap of fewer would claim a certainty that is not there."""
 
 
 class Estimate(BaseModel):
@@ -40,6 +42,11 @@ class Scored:
     labels: Array
     patients: Array
 
+    def take(self, rows: Array) -> "Scored":
+        return replace(
+            self, scores=self.scores[rows], labels=self.labels[rows], patients=self.patients[rows]
+        )
+
     def loss(self) -> float:
         scores, labels = torch.from_numpy(self.scores), torch.from_numpy(self.labels)
         return float(self.kind.loss(scores, labels, self.readout).mean())
@@ -47,17 +54,18 @@ class Scored:
     def sums(self, exact: bool = False) -> Array:
         return np.asarray(self.kind.evidence(self.scores, self.labels, self.readout, exact).sum(0))
 
-    def resampled_sums(self, seed: int) -> Array:
-        """[RESAMPLES, cells]: a Poisson bootstrap of patients, which sites can draw apart."""
+    def resampled_sums(self, seed: int, resamples: int = RESAMPLES) -> Array:
+        """[resamples, cells]: a Poisson bootstrap of patients, which sites can draw apart."""
         by_cell = self.kind.evidence(self.scores, self.labels, self.readout, exact=False).T.tocsr()
         patient_of_row, patients = pd.factorize(self.patients)
         random = np.random.default_rng(seed)
         return np.array(
-            [by_cell @ random.poisson(size=len(patients))[patient_of_row] for _ in range(RESAMPLES)]
+            [by_cell @ random.poisson(size=len(patients))[patient_of_row] for _ in range(resamples)]
         )
 
     def estimates(self, seed: int) -> dict[str, Estimate]:
-        return estimates(self.kind, self.readout, self.sums(exact=True), self.resampled_sums(seed))
+        sums, patients = self.sums(exact=True), len(np.unique(self.patients))
+        return estimates(self.kind, self.readout, sums, self.resampled_sums(seed), patients)
 
 
 def score(
@@ -80,13 +88,18 @@ def score(
 
 
 def estimates(
-    kind: TaskKind, readout: Readout, sums: Array, resampled: Array
+    kind: TaskKind, readout: Readout, sums: Array, resampled: Array, patients: int
 ) -> dict[str, Estimate]:
     draws = pd.DataFrame([kind.metrics(draw, readout) for draw in resampled])
-    point = pd.DataFrame([kind.metrics(sums, readout)])
-    figures = pd.concat([point, draws.quantile([0.025, 0.975])]).set_axis(["value", "low", "high"])
-    defined = figures.astype(object).where(figures.notna(), None)
-    return {str(name): Estimate.model_validate(own.to_dict()) for name, own in defined.items()}
+    found = {}
+    for name, value in kind.metrics(sums, readout).items():
+        defined = draws[name].dropna().to_numpy()
+        found[name] = Estimate(value=None if np.isnan(value) else value)
+        if len(defined) and patients >= MIN_INTERVAL_PATIENTS:
+            # The usual interpolation gives too narrow an interval from few draws.
+            low, high = np.quantile(defined, [0.025, 0.975], method="weibull")
+            found[name].low, found[name].high = float(low), float(high)
+    return found
 
 
 def as_json(metrics: Metrics) -> dict[str, JsonValue]:

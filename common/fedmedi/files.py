@@ -1,14 +1,16 @@
 """Reading users' files, and writing ours so that a crash leaves nothing half done."""
 
+import errno
 import lzma
 import os
 import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO, Literal
 
 import charset_normalizer
 import filelock
@@ -26,9 +28,10 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         too_large = path.stat().st_size > limit
         if not too_large:
             with path.open("rb") as packed:
-                content: bytes = fsspec.compression.compr[compression](packed, mode="r").read(
-                    limit + 1
+                unpack = (
+                    _only_member if compression == "zip" else fsspec.compression.compr[compression]
                 )
+                content: bytes = unpack(packed, mode="r").read(limit + 1)
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the path.") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
@@ -36,6 +39,16 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     if too_large or len(content) > limit:
         raise InputError(f"{path}: is larger than the limit of {limit // 2**20:,} MiB.")
     return content
+
+
+def _only_member(packed: IO[bytes], mode: Literal["r"]) -> IO[bytes]:
+    archive = zipfile.ZipFile(packed, mode)
+    members = [m for m in archive.infolist() if not m.is_dir() and _is_visible(Path(m.filename))]
+    if len(members) != 1:
+        raise zipfile.BadZipFile(f"it holds {len(members)} files, so unpack it first")
+    if members[0].flag_bits & 1:
+        raise zipfile.BadZipFile("it has a password, so unpack it first")
+    return archive.open(members[0])
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
@@ -53,14 +66,15 @@ def entry_named(folder: Path, name: str) -> Path | None:
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """At any depth, without what file managers and office programs leave behind."""
+    """At any depth."""
+    paths = sorted(folder.rglob("*"))
+    return [path for path in paths if path.is_file() and _is_visible(path.relative_to(folder))]
+
+
+def _is_visible(path: Path) -> bool:
+    """Not what file managers and office programs leave behind."""
     clutter = (".", "~$", "__macosx", "thumbs.db", "desktop.ini")
-    return [
-        path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file()
-        and not any(part.lower().startswith(clutter) for part in path.relative_to(folder).parts)
-    ]
+    return not any(part.lower().startswith(clutter) for part in path.parts)
 
 
 def link_or_copy(source: Path, target: Path) -> None:
@@ -72,19 +86,56 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o600, durable: bool = True) -> None:
+def write_atomically(
+    path: Path, content: bytes | Iterable[bytes], mode: int = 0o600, durable: bool = True
+) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     handle, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(handle, "wb") as file:
-            file.write(content)
+            file.writelines([content] if isinstance(content, bytes) else content)
             file.flush()
             os.fchmod(handle, mode)
             if durable:
                 os.fsync(handle)
         Path(draft).replace(path)
+        if durable:
+            _sync_names(path.parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         Path(draft).unlink(missing_ok=True)
+
+
+def append_line(path: Path, line: bytes, durable: bool = False) -> None:
+    """The whole line or, on a full disk, none of it."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab", 0) as file:
+        size = file.seek(0, os.SEEK_END)
+        try:
+            if file.write(line + b"\n") <= len(line):
+                file.truncate(size)
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+            if durable:
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from None
+
+
+def drop_torn_line(path: Path) -> None:
+    """A power cut can leave the start of a line, which would spoil the next one."""
+    with path.open("r+b") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        if file.read() not in (b"", b"\n"):
+            file.seek(0)
+            file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))
+
+
+def _sync_names(folder: Path) -> None:
+    handle = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
 
 
 def require_unused(folder: Path) -> None:
@@ -108,6 +159,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
                 entry.rename(folder / entry.name)
         else:
             draft.rename(folder)
+        _sync_names(folder if in_place else folder.parent)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
 

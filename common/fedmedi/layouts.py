@@ -1,9 +1,9 @@
 """The blocks of each kind of sum. Both sides work them out from the study alone."""
 
 from fedmedi import statistics
+from fedmedi.assessment import tally_sizes
 from fedmedi.config.study import Study
 from fedmedi.dialogue import Purpose
-from fedmedi.evaluation import RESAMPLES
 from fedmedi.models.network import Network
 from fedmedi.secure_sum.fixed_point import mean_sizes, weight_sizes
 from fedmedi.tasks import task_kinds
@@ -18,5 +18,5 @@ def layouts(study: Study, network: Network) -> dict[Purpose, dict[str, int]]:
         "update": mean_sizes(parameters),
         "comparison": dict.fromkeys(cells, 2),
         "validation": cells,
-        "test": {name: size * (1 + RESAMPLES) for name, size in cells.items()},
+        "test": tally_sizes(study),
     }

@@ -64,6 +64,10 @@ class Model:
     def predict(self, patients: Patients, task: str | None = None) -> pd.DataFrame:
         """A row for each record, image or CGM step. One with no input gets no prediction."""
         task = self.study.choose_task(task)
+        if isinstance(patients, pd.DataFrame) and (own := self.study.tasks[task].asked_of):
+            raise InputError(
+                f"Task {task!r} needs {own} files. Give a site folder, not a DataFrame."
+            )
         cohort = read_cohort(self.study, _source(patients), labels="ignored", only_task=task)
         cohort.report.log()
         outputs = head_outputs(self.network, self._examples(cohort, [task]))[task]
@@ -78,6 +82,9 @@ class Model:
     def evaluate(self, patients: Patients, task: str | None = None) -> Metrics:
         """Metrics with 95% intervals, for each task whose labels are there."""
         scored = self._score(self._labelled(patients, task))
+        for name, own in scored.items():
+            counts = len(own.labels), len(set(own.patients.tolist()))
+            logger.info("Task %s is scored on %d cases of %d patients", name, *counts)
         return {name: own.estimates(self.study.seed) for name, own in scored.items()}
 
     def calibrate(self, patients: Patients, task: str | None = None) -> "Model":

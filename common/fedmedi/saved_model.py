@@ -20,6 +20,7 @@ from fedmedi.statistics import Statistics
 FORMAT = 1
 DESCRIPTION_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
+FILES = (DESCRIPTION_FILE, WEIGHTS_FILE)
 
 
 class Description(Statistics):
@@ -69,10 +70,10 @@ def read_files(folder: Path) -> dict[str, bytes]:
         if not (folder / "model" / DESCRIPTION_FILE).exists():
             raise InputError(f"{folder}: has no {DESCRIPTION_FILE}. Give a run's model folder.")
         folder /= "model"
-    return {name: read_bytes(folder / name) for name in (DESCRIPTION_FILE, WEIGHTS_FILE)}
+    return {name: read_bytes(folder / name) for name in FILES}
 
 
 def write_files(files: Mapping[str, bytes], folder: Path) -> None:
     with new_folder(folder) as draft:
-        for name in (DESCRIPTION_FILE, WEIGHTS_FILE):
+        for name in FILES:
             write_atomically(draft / name, files[name], mode=0o644)

@@ -46,6 +46,22 @@ def count(study: Study, cohort: Cohort) -> Blocks:
     return counts
 
 
+def rare_blocks(cohort: Cohort, least: int) -> set[str]:
+    """The blocks of `count` that rest on fewer than `least` patients."""
+    if least == 1:
+        return set()
+    study, records = cohort.study, {}
+    for name, task in study.tasks.items():
+        known, owners = labelled(cohort.labels[name]), cohort.owners(name)
+        records[f"task/{name}"] = owners[known]
+        for own in task.inputs:
+            records[_input_block(name, own)] = owners[known & cohort.has_input(name, own)]
+    for name in study.modalities:
+        holders = MODALITIES[name].holders(study, cohort.inputs[name])
+        records |= {f"{name}/{part}": mask for part, mask in holders.items()}
+    return {block for block, rows in records.items() if cohort.patients_in(rows) < least}
+
+
 def fit(study: Study, totals: Blocks, source: str = "The sites' data") -> Statistics:
     priors, inputs = {}, {}
     for name, kind in task_kinds(study).items():

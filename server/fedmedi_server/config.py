@@ -6,11 +6,13 @@ from pathlib import Path
 from flwr.app import UserConfig
 from pydantic import TypeAdapter
 
+from fedmedi.certificates.credentials import CHECKPOINT_KEY_FILE
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import Cohort, read_cohort
 from fedmedi.data.labels import labelled
 from fedmedi.errors import InputError
 from fedmedi.modalities import MODALITIES
+from fedmedi.parties import Parties
 
 
 @dataclass(frozen=True)
@@ -21,18 +23,29 @@ class ServerConfig:
     validation: Path | None = None
     test: Path | None = None
     sites: int | None = None
+    checkpoint_key: Path | None = None
+
+    @property
+    def key_path(self) -> Path:
+        return self.checkpoint_key or self.certs / CHECKPOINT_KEY_FILE
 
     def run_config(self) -> UserConfig:
         return {name: str(value) for name, value in vars(self).items() if value is not None}
 
     @classmethod
     def from_run_config(cls, config: UserConfig) -> "ServerConfig":
-        return TypeAdapter(cls).validate_python({k: v for k, v in config.items() if v != ""})
+        given = {key: value for key, value in config.items() if value not in ("", 0)}
+        if "parties" in given:
+            return cls.of_parties(Parties(Path(str(given["parties"]))))
+        if lacking := [key for key in ("study", "certs", "out") if key not in given]:
+            raise InputError(f"The run's config has no {lacking[0]}. Give study, certs and out.")
+        return TypeAdapter(cls).validate_python(given)
 
-
-def check_run_folder(out: Path) -> None:
-    if (out / "model").exists() or (out / "metrics.json").exists():
-        raise InputError(f"{out}: holds a finished run, which is kept. Choose a new folder.")
+    @classmethod
+    def of_parties(cls, parties: Parties) -> "ServerConfig":
+        own = parties.server
+        held = (own.data / "validation", own.data / "test")
+        return cls(own.study, own.certs, own.run, *held, len(parties.sites))
 
 
 def read_folders(study: Study, config: ServerConfig) -> dict[str, Cohort]:

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 from fedmedi.arrays import Blocks
 from fedmedi.dialogue import HeldOut, Payload, Purpose
-from fedmedi.errors import FedMediError
-from fedmedi.secure_sum.messages import MAX_PARTICIPANTS, Abandoned
+from fedmedi.errors import FedMediError, listing
+from fedmedi.secure_sum.messages import MAX_PARTICIPANTS, Abandoned, in_enough_company
 from fedmedi.statistics import Statistics
 from fedmedi_server.grid_sum import GridSum, Topic
 from fedmedi_server.members import Members
@@ -43,8 +43,9 @@ class Consortium:
         """A sum over every connected site."""
         survivors: list[str] = []
 
-        def attempt(_: int) -> Blocks:
-            sites = self.retry_with(survivors) or self.quorum()[:MAX_PARTICIPANTS]
+        def attempt(number: int) -> Blocks:
+            sites = self._earlier_set() if number else []
+            sites = sites or self.still_here(survivors) or self.quorum()[:MAX_PARTICIPANTS]
             grid_sum = GridSum(self.members, topic, sites)
             try:
                 return grid_sum.run()
@@ -53,10 +54,17 @@ class Consortium:
 
         return self.persist(f"the {topic.purpose} sum", attempt)
 
-    def retry_with(self, survivors: list[str]) -> list[str]:
-        """The survivors of an abandoned sum, if enough. Among them a thin block is withheld."""
-        sites = [name for name in self.quorum() if name in survivors]
+    def still_here(self, names: list[str]) -> list[str]:
+        """Those of these that can be asked, if enough. Among them a thin block is withheld."""
+        sites = in_enough_company(self.members.demands(set(self.quorum()).intersection(names)))
         return sites if len(sites) >= self.members.study.federation.min_sites else []
+
+    def _earlier_set(self) -> list[str]:
+        """An input that was summed before an interruption is released for the same sites only."""
+        earlier = self.members.earlier_set
+        if absent := self.members.await_return(earlier):
+            raise GaveUp(f"a sum that was begun with {listing(absent)} needs them back")
+        return earlier
 
     def persist(self, what: str, attempt: Callable[[int], T]) -> T:
         for number in range(ATTEMPTS):

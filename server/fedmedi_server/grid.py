@@ -18,34 +18,38 @@ from flwr.app import Error, Message
 
 from fedmedi.certificates.credentials import Credentials
 from fedmedi.config.study import Study
+from fedmedi.dialogue import Greeting, Trouble
 from fedmedi.link import flower_internals, frames
 from fedmedi.link.tls import Address
 from fedmedi_server.base_grid import BaseGrid
-from fedmedi_server.listener import Listener
+from fedmedi_server.events import Events
+from fedmedi_server.listener import Listener, Visit
 
 logger = logging.getLogger(__name__)
 
 MAX_SITES = 1000
-SITE_GONE = 102
+MAX_HEAD_BYTES = 2**22
 _GOODBYE_SECONDS = 2.0
 
 
 @dataclass(eq=False)
 class _Link:
-    name: str
+    visit: Visit
     outbox: "queue.SimpleQueue[Message | None]" = field(default_factory=queue.SimpleQueue)
     unanswered: set[str] = field(default_factory=set)
     replaced: bool = False
 
     @property
     def node(self) -> int:
-        return int.from_bytes(hashlib.sha256(self.name.encode()).digest()[:7])
+        return int.from_bytes(hashlib.sha256(self.visit.name.encode()).digest()[:7])
 
 
 class LinkGrid(BaseGrid):
     """A node's id comes from its verified certificate, never from a message."""
 
-    def __init__(self, study: Study, credentials: Credentials, listen: Address, limit: int) -> None:
+    def __init__(
+        self, study: Study, credentials: Credentials, events: Events, listen: Address, limit: int
+    ) -> None:
         super().__init__()
         self._study, self._limit = study, limit
         self._changed = threading.Condition()
@@ -56,7 +60,7 @@ class LinkGrid(BaseGrid):
         silence = study.federation.silence_seconds
         self._sockets = tempfile.TemporaryDirectory(prefix="fedmedi-", ignore_cleanup_errors=True)
         self._grpc_path = Path(self._sockets.name) / "grpc"
-        self._listener = Listener(listen, credentials, self._grpc_path, silence)
+        self._listener = Listener(listen, credentials, events, self._grpc_path, silence)
         self.address = self._listener.address
         service, method = frames.METHOD.strip("/").split("/")
         handlers = {method: grpc.stream_stream_rpc_method_handler(self._join)}
@@ -91,7 +95,7 @@ class LinkGrid(BaseGrid):
         for message in messages:
             ids.append(message_id := uuid.uuid4().hex)
             flower_internals.set_message_id(message, message_id)
-            failure = Message(Error(SITE_GONE, "the connection was lost"), reply_to=message)
+            failure = Message(Error(int(Trouble.GONE), "the connection was lost"), reply_to=message)
             with self._changed:
                 if link := self._links.get(message.metadata.dst_node_id):
                     self._failures[message_id] = failure
@@ -132,14 +136,18 @@ class LinkGrid(BaseGrid):
                     self._replies.pop(message_id, None)
 
     def _join(self, incoming: Iterator[bytes], call: grpc.ServicerContext) -> Iterator[bytes]:
-        name = self._listener.site_behind(call.peer())
-        if name is None:
+        visit = self._listener.visit_behind(call.peer())
+        if visit is None:
             return
-        yield self._study.canonical().encode()
-        if next(incoming, None) != self._study.digest():
-            logger.warning("Refused %s: it has another study file", name)
+        yield Greeting(study=self._study.canonical(), time=time.time()).encode()
+        if (announced := next(incoming, None)) != self._study.digest():
+            # `fedmedi doctor` announces nothing.
+            if announced is not None:
+                self._listener.report(
+                    f"Refused {visit.name}: it has another study file", visit.name
+                )
             return
-        link = _Link(name)
+        link, visit.idle_since = _Link(visit), None
         with self._changed:
             if earlier := self._links.get(link.node):
                 earlier.replaced = True
@@ -154,7 +162,7 @@ class LinkGrid(BaseGrid):
 
     def _read(self, link: _Link, incoming: Iterator[bytes]) -> None:
         try:
-            for reply in frames.receive(incoming, self._limit):
+            for reply in frames.receive(incoming, self._limit, MAX_HEAD_BYTES):
                 flower_internals.set_source(reply.shell, link.node)
                 message_id = reply.shell.metadata.reply_to_message_id
                 with self._changed:
@@ -163,9 +171,9 @@ class LinkGrid(BaseGrid):
                     self._settle(link, message_id, reply)
                 del reply
         except (frames.Malformed, OSError) as problem:
-            logger.warning("Dropped %s: %s", link.name, problem)
+            self._listener.report(f"Dropped {link.visit.name}: {problem}", link.visit.name)
         except grpc.RpcError:
-            logger.debug("The stream of %s broke", link.name)
+            logger.debug("The stream of %s broke", link.visit.name)
         finally:
             with self._changed:
                 self._drop(link)
@@ -180,6 +188,7 @@ class LinkGrid(BaseGrid):
     def _drop(self, link: _Link) -> None:
         if self._links.get(link.node) is link:
             del self._links[link.node]
+            link.visit.idle_since = time.monotonic()
         for message_id in list(link.unanswered):
             self._settle(link, message_id, None)
         link.outbox.put(None)

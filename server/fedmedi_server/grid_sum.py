@@ -74,6 +74,7 @@ class GridSum:
 
     def open(self) -> list[Message]:
         ask, request = self._members.ask, self._sum.request
+        self._members.begin_sum(self._topic.purpose, self._topic.round, request.participants)
         opening = Opening(request=request, revocations=self._trust.revocations)
         content = pack(opening, {"statistics": self._topic.statistics})
         adverts = ask(Step.ADVERTISE, dict.fromkeys(request.participants, content), Advert)
@@ -90,6 +91,8 @@ class GridSum:
         ask, step = self._members.ask, self._question.upload_step
         for name, content in self._members.answers(step, self._maskers, replies):
             self._sum.add(name, payload_of(content).get("upload", b""))
+            if name not in self._sum.survivors:
+                self._members.note_dropout(name, step, "its upload is of the wrong size")
             del content
         survivors = self._sum.survivor_list()
         confirmations = self._sum.confirmations(

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from fedmedi.arrays import Array, Blocks
+from fedmedi.assessment import Assessment, assess, tally
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import Cohort
 from fedmedi.dialogue import Purpose
-from fedmedi.evaluation import Metrics, Scored, estimates, score
+from fedmedi.evaluation import Scored, score
 from fedmedi.models.network import Network
 from fedmedi.statistics import Statistics
-from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout
 from fedmedi.training.examples import Examples
 from fedmedi_server.consortium import Consortium
@@ -36,7 +36,7 @@ class Judge(Protocol):
     def evidence(self, model: Array) -> Blocks:
         """The sums from which each task's readout is fitted."""
 
-    def test(self, model: Array, readouts: Readouts) -> Metrics: ...
+    def test(self, model: Array, readouts: Readouts) -> dict[str, Assessment]: ...
 
 
 class CentralJudge:
@@ -63,9 +63,10 @@ class CentralJudge:
     def evidence(self, model: Array) -> Blocks:
         return {task: own.sums() for task, own in self._score(model, self._priors).items()}
 
-    def test(self, model: Array, readouts: Readouts) -> Metrics:
+    def test(self, model: Array, readouts: Readouts) -> dict[str, Assessment]:
         scored = self._score(model, readouts)
-        return {task: own.estimates(self._study.seed) for task, own in scored.items()}
+        exact = {task: own.sums(exact=True) for task, own in scored.items()}
+        return assess(self._study, readouts, tally(self._examples, scored, self._study.seed), exact)
 
     def _score(self, model: Array, readouts: Readouts) -> dict[str, Scored]:
         self._network.load_flat(model)
@@ -86,14 +87,10 @@ class FederatedJudge:
     def evidence(self, model: Array) -> Blocks:
         return self._total("validation", 0, self.statistics, model=model)
 
-    def test(self, model: Array, readouts: Readouts) -> Metrics:
-        kinds = task_kinds(self.consortium.members.study)
+    def test(self, model: Array, readouts: Readouts) -> dict[str, Assessment]:
         final = self.statistics.model_copy(update={"readouts": dict(readouts)})
-        metrics = {}
-        for task, flat in self._total("test", 0, final, model=model).items():
-            sums = flat.reshape(-1, kinds[task].evidence_size)
-            metrics[task] = estimates(kinds[task], readouts[task], sums[0], sums[1:])
-        return metrics
+        totals = self._total("test", 0, final, model=model)
+        return assess(self.consortium.members.study, readouts, totals)
 
     def _total(self, purpose: Purpose, round_: int, fitted: Statistics, **models: Array) -> Blocks:
         payload = {name: weights.astype("<f4").tobytes() for name, weights in models.items()}

@@ -1,8 +1,8 @@
 """The sites of a study, known by the names in their certificates."""
 
-import secrets
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
@@ -10,8 +10,10 @@ from flwr.serverapp import Grid
 from fedmedi.certificates.credentials import Credentials
 from fedmedi.certificates.trust import Untrusted
 from fedmedi.config.study import Study
-from fedmedi.dialogue import Enrolment, Invitation, Step, WireT, body_of, pack
-from fedmedi.errors import FedMediError, listing
+from fedmedi.dialogue import Purpose, Step, Trouble, WireT, body_of, size_of
+from fedmedi.errors import FedMediError, listing, printable
+from fedmedi.secure_sum.messages import MAX_PARTICIPANTS, in_enough_company
+from fedmedi_server.enrolment import Member, Reception
 from fedmedi_server.events import Events
 
 POLL_SECONDS = 0.05
@@ -24,52 +26,92 @@ class TooFewSites(FedMediError):
 class Members:
     def __init__(self, grid: Grid, study: Study, credentials: Credentials, events: Events) -> None:
         self.grid, self.study, self.credentials, self.events = grid, study, credentials, events
-        self._nodes: dict[str, int] = {}
-        self._certificates: dict[str, bytes] = {}
-        self._invite_after: dict[int, float] = {}
-        self._away: set[str] = set()
+        self.traffic = Counter({"sent": 0, "received": 0})
+        self.earlier_set: list[str] = []
+        """The sites over which a site says that the latest sum's input was already summed."""
+        self._reception = Reception(grid, study, credentials, events)
+        self._members: dict[str, Member] = {}
+        self._states: dict[str, str] = {}
+        self._refused: set[str] = set()
+        self._warned: set[str] = set()
 
     @property
     def enrolled(self) -> list[str]:
-        return sorted(self._nodes)
+        return sorted(self._members)
+
+    def demands(self, names: Iterable[str]) -> dict[str, int]:
+        """Each site's minimum of participants."""
+        return {name: self._members[name].enrolment.least for name in names}
+
+    def connected(self) -> list[str]:
+        """The sites that can take a message now. Newcomers are enrolled on the way."""
+        self._check_certificates()
+        known = {member.node: name for name, member in self._members.items()}
+        nodes = set(self.grid.get_node_ids())
+        returned = self._refused | {n for n, state in self._states.items() if state == "away"}
+        self._admit(self._reception.again(n for n in nodes if known.get(n) in returned))
+        self._admit(self._reception.newcomers(nodes - known.keys()))
+        self._refused.clear()
+        nodes = set(self.grid.get_node_ids())
+        here = [name for name in self.enrolled if self._members[name].node in nodes]
+        self._note_states(here)
+        return here
 
     def available(self) -> list[str]:
-        """The sites that can take a message now. Newcomers are enrolled on the way."""
-        self._dismiss_untrusted()
-        now, known = time.monotonic(), set(self._nodes.values())
-        nodes = set(self.grid.get_node_ids())
-        if new := [node for node in nodes - known if self._invite_after.get(node, 0) <= now]:
-            self._enrol(new)
-        away = {name for name, node in self._nodes.items() if node not in nodes}
-        for name in sorted(away ^ self._away):
-            event = "away" if name in away else "back"
-            self.events.emit(event, f"{name} is {event}", site=name)
-        self._away = away
-        return [name for name in self.enrolled if name not in away]
+        """The connected sites whose policy lets them take part with each other."""
+        return in_enough_company(self.demands(self.connected()))
 
     def wait_for(self, count: int, seconds: float, quiet: float = 0) -> list[str]:
-        """Wait for `count` sites, and then until none has joined for `quiet` seconds."""
-        deadline, sites = time.monotonic() + seconds, self.available()
-        if len(sites) < count:
-            text = f"Waiting up to {seconds:g} s for {count} sites; {len(sites)} are here"
-            self.events.emit("waiting", text)
+        """The available sites, once `count` are connected and none has joined for `quiet` s."""
+
+        def is_enough(here: list[str]) -> bool:
+            willing = in_enough_company(self.demands(here))
+            return len(here) >= count and len(willing) >= self.study.federation.min_sites
+
+        deadline, here = time.monotonic() + seconds, self.connected()
+        if not is_enough(here):
+            self.events.emit("waiting", f"Waiting up to {seconds:g} s for {count} sites")
         settled = time.monotonic() + quiet
-        while (len(sites) < count or time.monotonic() < settled) and time.monotonic() < deadline:
+        while (not is_enough(here) or time.monotonic() < settled) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-            earlier, sites = sites, self.available()
-            if len(sites) > len(earlier):
+            earlier, here = here, self.connected()
+            if len(here) > len(earlier):
                 settled = time.monotonic() + quiet
-        if len(sites) < count:
+        willing = in_enough_company(self.demands(here))
+        if not is_enough(here):
+            strict = [name for name in here if self._states[name] == "sitting-out"]
             raise TooFewSites(
-                f"after {seconds:g} s, {len(sites)} of the {count} sites needed are connected"
-                + (f" ({listing(sites)})" if sites else "")
+                f"after {seconds:g} s, {len(here)} of the {count} sites needed are connected"
+                + (f" ({listing(here)})" if here else "")
+                + (f", and the policy of {listing(strict)} demands more" if strict else "")
             )
-        return sites
+        return willing
+
+    def await_return(self, names: Collection[str]) -> list[str]:
+        """Those of these sites that are still absent after `rejoin_seconds`."""
+        seconds = self.study.federation.rejoin_seconds
+        deadline, absent = time.monotonic() + seconds, sorted(set(names) - set(self.connected()))
+        if absent:
+            self.events.emit("waiting", f"Waiting up to {seconds:g} s for {listing(absent)}")
+        while absent and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+            absent = sorted(set(names) - set(self.connected()))
+        return absent
+
+    def begin_sum(self, purpose: Purpose, round_: int, sites: Collection[str]) -> None:
+        self.earlier_set = []
+        text = f"Summing the {purpose} of {len(sites)} sites"
+        self.events.emit("sum", text, purpose=purpose, round=round_, sites=sorted(sites))
 
     def messages(self, step: Step, contents: Mapping[str, RecordDict]) -> list[Message]:
         # Flower expires a message after 12 hours unless told otherwise.
         ttl = self.study.federation.work_seconds + self.study.federation.reply_seconds
-        return [Message(own, self._nodes[n], str(step), ttl=ttl) for n, own in contents.items()]
+        messages = [
+            Message(own, self._members[name].node, str(step), ttl=ttl)
+            for name, own in contents.items()
+        ]
+        self.traffic["sent"] += sum(map(size_of, messages))
+        return messages
 
     def ask(
         self, step: Step, contents: Mapping[str, RecordDict], schema: type[WireT]
@@ -82,57 +124,75 @@ class Members:
             try:
                 answers[name] = body_of(content, schema)
             except ValueError:
-                self._note_dropout(name, step, "its reply is malformed")
+                self.note_dropout(name, step, "its reply is malformed")
         return answers
 
     def answers(
         self, step: Step, asked: Iterable[str], replies: Iterable[Message]
     ) -> Iterator[tuple[str, RecordDict]]:
         """One reply at a time. Every site that gives none is reported."""
-        silent = {self._nodes[name]: name for name in asked}
+        silent = {self._members[name].node: name for name in asked}
         for reply in replies:
             if (name := silent.pop(reply.metadata.src_node_id, None)) and reply.has_error():
-                self._note_dropout(name, step, ascii(reply.error.reason)[1:-1][:500])
+                self._note_error(name, step, reply.error.code, reply.error.reason or "")
             elif name:
+                self.traffic["received"] += size_of(reply)
                 yield name, reply.content
             del reply
         for name in silent.values():
-            self._note_dropout(name, step, "it did not answer in time")
+            self.note_dropout(name, step, "it did not answer in time")
 
-    def _note_dropout(self, name: str, step: Step, reason: str) -> None:
+    def note_dropout(self, name: str, step: Step, reason: str) -> None:
         text = f"{name} dropped out at {step}: {reason}"
         self.events.emit("dropout", text, site=name, step=str(step), reason=reason)
 
-    def _dismiss_untrusted(self) -> None:
-        """A site whose certificate is revoked or has expired gets no further model."""
-        trust = self.credentials.trust()
-        for name in self.enrolled:
-            try:
-                trust.identify(self._certificates[name], "site")
-            except Untrusted as reason:
-                del self._nodes[name]
-                self._away.discard(name)
-                self.events.emit("warning", f"{name} is out of the study: {reason}", site=name)
+    def _note_error(self, name: str, step: Step, code: int, reason: str) -> None:
+        if code == Trouble.ALREADY_SUMMED:
+            names = reason.rpartition(": ")[2].split(", ")[:MAX_PARTICIPANTS]
+            self.earlier_set = sorted({printable(own, 64) for own in names})
+        reason = printable(reason)
+        if code in (Trouble.REFUSED, Trouble.ALREADY_SUMMED):
+            self._refused.add(name)
+            text = f"{name} refused {step}: {reason}"
+            self.events.emit("refusal", text, site=name, step=str(step), reason=reason)
+        else:
+            self.note_dropout(name, step, reason)
 
-    def _enrol(self, nodes: list[int]) -> None:
-        """A signature ties a name to a node, also on a runtime that has no client certificates."""
-        invitation = Invitation(study=self.study.canonical(), nonce=secrets.token_bytes(32))
-        federation = self.study.federation
-        self._invite_after |= dict.fromkeys(nodes, time.monotonic() + federation.silence_seconds)
-        messages = [Message(pack(invitation), node, str(Step.ENROL)) for node in nodes]
-        for reply in self.grid.send_and_receive(messages, timeout=federation.reply_seconds):
-            node = reply.metadata.src_node_id
+    def _admit(self, members: Iterable[Member]) -> None:
+        for member in members:
+            name = member.party.name
+            if name not in self._members:
+                end = member.party.certificate.not_valid_after_utc.date().isoformat()
+                self.events.emit("joined", f"{name} joined", site=name, expires=end)
+            self._members[name] = member
+
+    def _note_states(self, here: list[str]) -> None:
+        willing = in_enough_company(demands := self.demands(here))
+        for name in self.enrolled:
+            state = "back" if name in here else "away"
+            if (
+                name in here
+                and name not in willing
+                and demands[name] > self.study.federation.min_sites
+            ):
+                state = "sitting-out"
+            if state != self._states.get(name, "back"):
+                why = f"sits out: its policy demands {demands.get(name)} participants"
+                text = f"{name} {why if state == 'sitting-out' else f'is {state}'}"
+                self.events.emit(state, text, site=name)
+            self._states[name] = state
+
+    def _check_certificates(self) -> None:
+        """A site whose certificate is revoked or has expired gets no further model."""
+        trust, warnings = self.credentials.trust(), [self.credentials.expiry_warning()]
+        for name, member in sorted(self._members.items()):
             try:
-                if reply.has_error():
-                    raise Untrusted(ascii(reply.error.reason)[1:-1][:500])
-                enrolment = body_of(reply.content, Enrolment)
-                party = self.credentials.trust().identify(enrolment.certificate, "site")
-                if not party.signed(enrolment.signature, invitation.signed_part(node)):
-                    raise Untrusted("it does not hold the key of its certificate")
-            except (Untrusted, ValueError) as problem:
-                reason = problem if isinstance(problem, Untrusted) else "its reply is malformed"
-                self.events.emit("warning", f"Node {node} was not enrolled: {reason}")
-            else:
-                self._nodes[party.name] = node
-                self._certificates[party.name] = enrolment.certificate
-                self.events.emit("joined", f"{party.name} joined", site=party.name)
+                trust.identify(member.enrolment.certificate, "site")
+                warnings.append(trust.expiry_warning(member.party.certificate))
+            except Untrusted as reason:
+                del self._members[name]
+                self._states.pop(name, None)
+                self.events.emit("dismissed", f"{name} is out of the study: {reason}", site=name)
+        for text in sorted(set(filter(None, warnings)) - self._warned):
+            self._warned.add(text)
+            self.events.emit("warning", text)

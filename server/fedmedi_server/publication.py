@@ -1,95 +1,107 @@
-"""The best round becomes the model: its readouts, its files and `metrics.json`."""
+"""The best round becomes the model: its readouts, `metrics.json` and its files."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-from fedmedi import saved_model
+from fedmedi import run_model, saved_model
+from fedmedi.assessment import Assessment
 from fedmedi.config.study import Study
 from fedmedi.errors import FedMediError, listing
-from fedmedi.evaluation import Metrics, as_json
+from fedmedi.evaluation import as_json
 from fedmedi.files import write_atomically
 from fedmedi.models.network import Network
 from fedmedi.saved_model import Description
-from fedmedi.statistics import Statistics
 from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout, UnusableLabels
 from fedmedi_server.events import Events
 from fedmedi_server.judges import Judge
-from fedmedi_server.rounds import Outcome
+from fedmedi_server.progress import Progress
+from fedmedi_server.run_folder import METRICS_FILE, REPORT_FILE
 
 METRICS_FORMAT = 1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Publication:
     study: Study
     events: Events
     out: Path
-    outcome: Outcome
+    progress: Progress
+    failure: str
+    """Why the study was cut short, if it was."""
+    caveats: list[str] = field(default_factory=list)
 
-    def fit_readouts(self, validator: Judge, statistics: Statistics) -> dict[str, Readout]:
+    def publish(self, network: Network, validator: Judge, tester: Judge) -> dict[str, bytes]:
+        """The model is written last, since a run that has one trains no more."""
+        facts, readouts = self.progress.facts, self._fit_readouts(validator)
+        tested = self._test(tester, readouts)
+        network.load_flat(self.progress.weights.best)
+        description = Description(
+            study=self.study,
+            architecture=self.study.architecture,
+            preprocessing=facts.statistics.preprocessing,
+            inputs=facts.statistics.inputs,
+            readouts=readouts,
+            round=facts.best_round,
+        )
+        files = saved_model.to_files(description, network)
+        metrics = {
+            "format": METRICS_FORMAT,
+            "study": self.study.name,
+            "simulated": self.study.simulated,
+            "failure": self.failure or None,
+            "caveats": self.caveats,
+            "time": datetime.now(UTC).isoformat(timespec="seconds"),
+            "best_round": facts.best_round,
+            "parameters": len(self.progress.weights.best),
+            "evaluation": {"validation": validator.place, "test": tester.place},
+            "thresholds": {task: own.thresholds for task, own in readouts.items()},
+            "test": as_json({task: own.metrics for task, own in tested.items()}),
+            "details": {task: own.model_dump(exclude={"metrics"}) for task, own in tested.items()},
+            "rounds": facts.history,
+            "versions": {name: version(name) for name in ("fedmediformer", "flwr", "torch")},
+        }
+        run_model.make_room(self.out, beside=(METRICS_FILE, REPORT_FILE))
+        write_atomically(self.out / METRICS_FILE, json.dumps(metrics, indent=1).encode(), 0o644)
+        run_model.keep(self.out, files, self.failure)
+        self.events.emit("model", f"Round {facts.best_round} is the model", round=facts.best_round)
+        return files
+
+    def _fit_readouts(self, validator: Judge) -> dict[str, Readout]:
         """Calibration and thresholds from validation patients; failing that, the priors stay."""
         try:
-            evidence = validator.evidence(self.outcome.weights)
+            evidence = validator.evidence(self.progress.weights.best)
         except FedMediError as failure:
             evidence = {}
-            self._fail(f"the validation sum could not finish: {failure}")
-        readouts = dict(statistics.readouts)
+            self.failure = self.failure or f"the validation sum could not finish: {failure}"
+        readouts = dict(self.progress.facts.statistics.readouts)
         for task, kind in task_kinds(self.study).items():
             try:
                 if task not in evidence:
                     raise UnusableLabels("could not be summed")
                 readouts[task] = kind.refit(evidence[task], readouts[task], slope=True)
             except UnusableLabels as problem:
-                text = f"Task {task!r} is not calibrated: its validation labels {problem}"
-                self.events.emit("warning", text + ". Each site can run `fedmedi calibrate`")
-        if self.outcome.gain <= 0:
-            self.events.emit(
-                "warning", "On validation patients the model is no better than a guess"
-            )
+                self._caveat(
+                    f"Task {task!r} is not calibrated: its validation labels {problem}. Each site "
+                    "can run `fedmedi calibrate`"
+                )
+        if self.progress.facts.gain <= 0:
+            self._caveat("On validation patients the model is no better than a guess")
         return readouts
 
-    def write_model(
-        self, network: Network, statistics: Statistics, readouts: dict[str, Readout]
-    ) -> dict[str, bytes]:
-        network.load_flat(self.outcome.weights)
-        description = Description(
-            study=self.study,
-            architecture=self.study.architecture,
-            preprocessing=statistics.preprocessing,
-            inputs=statistics.inputs,
-            readouts=readouts,
-            round=self.outcome.best_round,
-        )
-        files = saved_model.to_files(description, network)
-        saved_model.write_files(files, self.out / "model")
-        text = f"Round {self.outcome.best_round} is the model, in {self.out / 'model'}"
-        self.events.emit("model", text, round=self.outcome.best_round)
-        return files
-
-    def write_metrics(self, validator: Judge, tester: Judge, readouts: dict[str, Readout]) -> None:
-        test: Metrics = {}
+    def _test(self, tester: Judge, readouts: dict[str, Readout]) -> dict[str, Assessment]:
+        tested = {}
         try:
-            test = tester.test(self.outcome.weights, readouts)
+            tested = tester.test(self.progress.weights.best, readouts)
         except FedMediError as failure:
-            self._fail(f"the test sum could not finish: {failure}")
-        if untested := sorted(self.study.tasks.keys() - test.keys()):
-            self.events.emit("warning", f"There are no test figures for {listing(untested)}")
-        content = {
-            "format": METRICS_FORMAT,
-            "study": self.study.name,
-            "simulated": self.study.simulated,
-            "failure": self.outcome.failure or None,
-            "best_round": self.outcome.best_round,
-            "evaluation": {"validation": validator.place, "test": tester.place},
-            "thresholds": {task: own.thresholds for task, own in readouts.items()},
-            "test": as_json(test),
-            "rounds": self.outcome.history,
-            "versions": {name: version(name) for name in ("fedmediformer", "flwr", "torch")},
-        }
-        write_atomically(self.out / "metrics.json", json.dumps(content, indent=1).encode(), 0o644)
+            self.failure = self.failure or f"the test sum could not finish: {failure}"
+        if untested := sorted(self.study.tasks.keys() - tested.keys()):
+            self._caveat(f"There are no test figures for {listing(untested)}")
+        return tested
 
-    def _fail(self, reason: str) -> None:
-        self.outcome.failure = self.outcome.failure or reason
+    def _caveat(self, text: str) -> None:
+        self.caveats.append(text)
+        self.events.emit("warning", text)

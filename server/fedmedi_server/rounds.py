@@ -1,8 +1,8 @@
-"""The round loop: train, validate, keep the best, stop when it no longer improves."""
+"""The round loop: train, validate, keep the best, save, stop when it no longer improves."""
 
 import math
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,22 +11,14 @@ from flwr.app import ArrayRecord, ConfigRecord
 
 from fedmedi.arrays import Array
 from fedmedi.errors import FedMediError, listing
+from fedmedi_server.checkpoints import Checkpoints
 from fedmedi_server.consortium import Consortium
 from fedmedi_server.judges import Judge, Verdict
+from fedmedi_server.progress import Progress
 from fedmedi_server.strategy import SecureFedAvg, as_record, from_record
 
 MIN_GAIN = 1e-4
 """A smaller fall in validation loss counts for the best model, but not for patience."""
-
-
-@dataclass
-class Outcome:
-    weights: Array
-    best_round: int = 0
-    gain: float = 0.0
-    """How far the best model's validation loss lies below that of guessing from the prior."""
-    history: list[dict[str, Any]] = field(default_factory=list)
-    failure: str = ""
 
 
 @dataclass(frozen=True)
@@ -34,37 +26,60 @@ class Rounds:
     consortium: Consortium
     strategy: SecureFedAvg
     judge: Judge
+    progress: Progress
+    checkpoints: Checkpoints
 
-    def run(self, initial: Array) -> Outcome:
-        """A failure ends the rounds, and leaves the best model so far in the outcome."""
-        outcome = Outcome(initial)
+    def run(self) -> str:
+        """Returns why the rounds were cut short, if they were. The best model so far stands."""
+        federation, facts = self.consortium.members.study.federation, self.progress.facts
+        arrays = as_record(self.progress.weights.latest)
         try:
-            self._improve(outcome)
+            while facts.round < min(federation.rounds, facts.improved_round + federation.patience):
+                arrays = self._round(facts.round + 1, arrays)
         except FedMediError as failure:
-            outcome.failure = f"round {len(outcome.history) + 1} could not finish: {failure}"
-        return outcome
+            return f"round {facts.round + 1} could not finish: {failure}"
+        return ""
 
-    def _improve(self, outcome: Outcome) -> None:
-        federation = self.consortium.members.study.federation
-        arrays, average = as_record(outcome.weights), outcome.weights
-        progress_round, progress_gain = 0, -math.inf
-        for number in range(1, federation.rounds + 1):
-            started = time.monotonic()
-            arrays = self.consortium.persist(
-                f"round {number}", partial(self._train, number, arrays)
-            )
-            # The running average forgets the first, poor rounds faster.
-            kept = min(federation.averaging, (number - 1) / (number + 2))
-            average = kept * average + (1 - kept) * from_record(arrays)
-            verdict = self._validate(number, average, outcome.weights)
-            gain = outcome.gain + sum(verdict.gains.values())
-            if gain > outcome.gain or not outcome.best_round:
-                outcome.weights, outcome.best_round, outcome.gain = average, number, gain
-            if gain > progress_gain + MIN_GAIN or number <= federation.pretraining_rounds:
-                progress_round, progress_gain = number, gain
-            outcome.history.append(self._report(number, gain, verdict, started))
-            if number - progress_round >= federation.patience:
-                return
+    def _round(self, number: int, arrays: ArrayRecord) -> ArrayRecord:
+        members, facts, weights = (
+            self.consortium.members,
+            self.progress.facts,
+            self.progress.weights,
+        )
+        federation, started = members.study.federation, time.monotonic()
+        traffic = members.traffic.copy()
+        arrays = self.consortium.persist(f"round {number}", partial(self._train, number, arrays))
+        weights.latest = from_record(arrays)
+        # The running average forgets the first, poor rounds faster.
+        kept = min(federation.averaging, (number - 1) / (number + 2))
+        weights.average = kept * weights.average + (1 - kept) * weights.latest
+        verdict = self._validate(number, weights.average, weights.best)
+        gains = facts.gains | {t: facts.gains.get(t, 0) + own for t, own in verdict.gains.items()}
+        gain = sum(gains.values())
+        if gain > facts.gain or not facts.best_round:
+            weights.best, facts.best_round, facts.gains = weights.average, number, gains
+        improved = facts.improved_gain is None or gain > facts.improved_gain + MIN_GAIN
+        if improved or number <= federation.pretraining_rounds:
+            facts.improved_round, facts.improved_gain = number, gain
+        record = {
+            "round": number,
+            "sites": self.strategy.survivors,
+            "withheld": self.strategy.withheld,
+            "seconds": round(time.monotonic() - started, 3),
+            "bytes": {way: count - traffic[way] for way, count in members.traffic.items()},
+            "gain": gain,
+            "gains": gains,
+            "validation": {
+                task: {name: value for name, value in own.items() if math.isfinite(value)}
+                for task, own in verdict.metrics.items()
+            },
+        }
+        facts.history.append(record)
+        facts.sites = members.available()
+        # Saved before it is told, so that no round that was reported can be lost.
+        self.checkpoints.save(self.progress)
+        self._report(record)
+        return arrays
 
     def _train(self, number: int, arrays: ArrayRecord, attempt: int) -> ArrayRecord:
         members, config = self.consortium.members, ConfigRecord({"attempt": attempt})
@@ -83,24 +98,12 @@ class Rounds:
             raise FedMediError("the validation loss is not finite; lower training.learning_rate")
         return verdict
 
-    def _report(self, number: int, gain: float, verdict: Verdict, started: float) -> dict[str, Any]:
-        members, sites = self.consortium.members, self.strategy.survivors
-        metrics = {
-            task: {name: value for name, value in own.items() if math.isfinite(value)}
-            for task, own in verdict.metrics.items()
-        }
-        record = {
-            "round": number,
-            "sites": sites,
-            "withheld": self.strategy.withheld,
-            "seconds": round(time.monotonic() - started, 3),
-            "gain": gain,
-            "validation": metrics,
-        }
-        figures = [f"{len(sites)} sites", f"validation gain {gain:.4f}"]
-        for task, own in metrics.items():
+    def _report(self, record: dict[str, Any]) -> None:
+        members, number = self.consortium.members, record["round"]
+        figures = [f"{len(record['sites'])} sites", f"validation gain {record['gain']:.4f}"]
+        for task, own in record["validation"].items():
             headline = [name for name in own if name == "auc" or name.startswith("rmse")][:1]
             figures += [f"{task} {name.upper()} {own[name]:.3f}" for name in headline]
-        progress = (number, members.study.federation.rounds)
-        members.events.emit("round", f"Round {number}: {listing(figures)}", progress, **record)
-        return record
+        progress, best = (number, members.study.federation.rounds), self.progress.facts.best_round
+        text = f"Round {number}: {listing(figures)}"
+        members.events.emit("round", text, progress, best_round=best, **record)

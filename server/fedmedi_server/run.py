@@ -15,23 +15,20 @@ from fedmedi.link.tls import Address
 from fedmedi.models.network import Network
 from fedmedi.secure_sum.messages import CHECK_WORDS
 from fedmedi_server.app import app
-from fedmedi_server.config import ServerConfig, check_run_folder
+from fedmedi_server.config import ServerConfig
+from fedmedi_server.events import Events
 from fedmedi_server.grid import LinkGrid
+from fedmedi_server.run_folder import check_free
 
 logger = logging.getLogger(__name__)
-
-
-def run_server(config: ServerConfig, listen: Address) -> None:
-    with listening(config, listen) as grid:
-        run_app(config, grid)
 
 
 @contextmanager
 def listening(config: ServerConfig, listen: Address) -> Iterator[LinkGrid]:
     study, credentials = Study.read(config.study), Credentials.read(config.certs, "server")
-    check_run_folder(config.out)
     check_site_count(study, study.federation.min_sites if config.sites is None else config.sites)
-    with LinkGrid(study, credentials, listen, _largest_upload(study)) as grid:
+    check_free(config.out)
+    with LinkGrid(study, credentials, Events(config.out), listen, _largest_upload(study)) as grid:
         logger.info("Listening on %s", grid.address)
         yield grid
 

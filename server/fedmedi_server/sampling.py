@@ -10,17 +10,19 @@ from fedmedi.secure_sum.messages import MAX_PARTICIPANTS, MIN_CONTRIBUTORS
 
 
 def sample(
-    sites: list[str],
+    demands: Mapping[str, int],
     holdings: Mapping[str, Collection[str]],
     federation: Federation,
     draw: tuple[int, ...],
 ) -> list[str]:
     """A share by lot, and further holders of any block that would else be withheld.
 
-    The same `draw` gives the same sites, whatever the order in which they joined.
+    `demands` has each site's minimum of participants. The same `draw` gives the same sites,
+    whatever the order in which they joined.
     """
     # Rounded first, or 0.7 * 10 would count as more than 7.
-    wanted = max(federation.min_sites, math.ceil(round(federation.fraction * len(sites), 9)))
+    share, sites = math.ceil(round(federation.fraction * len(demands), 9)), list(demands)
+    wanted = max(federation.min_sites, share, *demands.values())
     by_lot = sorted(sites, key=lambda name: hashlib.sha256(f"{draw} {name}".encode()).digest())
     holders = Counter(block for name in sites for block in holdings.get(name, ()))
     needed, drawn = [], Counter[str]()

@@ -11,9 +11,9 @@ from flwr.serverapp.strategy import Strategy
 
 from fedmedi.arrays import Array
 from fedmedi.secure_sum.messages import MAX_PARTICIPANTS, Abandoned
-from fedmedi.statistics import Statistics
 from fedmedi_server.consortium import Consortium
 from fedmedi_server.grid_sum import GridSum, Topic
+from fedmedi_server.progress import Progress
 from fedmedi_server.sampling import sample
 from fedmedi_server.weighing import Weighing
 
@@ -33,18 +33,17 @@ class SecureFedAvg(Strategy):
     """FedAvg with optional server momentum. FedProx's term is added at the sites.
 
     Configuring exchanges keys, and aggregating unmasks; either may raise `Abandoned`.
+    What lasts between rounds is in `progress`.
     """
 
     def __init__(
-        self, consortium: Consortium, statistics: Statistics, layout: Mapping[str, slice]
+        self, consortium: Consortium, progress: Progress, layout: Mapping[str, slice]
     ) -> None:
-        self._consortium, self._statistics, self._layout = consortium, statistics, layout
-        self._study = consortium.members.study
-        self._velocity: dict[str, Array] = {}
+        self._consortium, self._layout, self._study = consortium, layout, consortium.members.study
+        self._statistics, self._census = progress.facts.statistics, progress.facts.census
+        self._velocity = progress.weights.velocity
         self._open: tuple[GridSum, Array] | None = None
         self._sampled: list[str] = []
-        self._everyone: Weighing | None = None
-        self._holdings: dict[str, tuple[str, ...]] = {}
         self.survivors: list[str] = []
         self.withheld: list[str] = []
 
@@ -52,28 +51,28 @@ class SecureFedAvg(Strategy):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         consortium, attempt = self._consortium, int(str(config.get("attempt", 0)))
+        members, census = consortium.members, self._census
         available, payload = consortium.quorum(), {"model": arrays["model"].data}
         topic = consortium.topic("update", server_round, self._statistics, payload)
-        retried = (
-            consortium.retry_with(self.survivors)
-            if attempt and self.survivors != self._sampled
-            else []
-        )
-        self.survivors = []
-        if attempt == 0:
-            self._weigh_everyone(topic, available)
-        draw = (self._study.seed, server_round, attempt)
-        self._sampled = retried or sample(available, self._holdings, self._study.federation, draw)
         if attempt:
             # A site's data may have changed, so a retry relies on no earlier totals.
-            self._everyone = None
-        weighing = self._everyone
+            census.everyone = None
+            survivors = self.survivors if self.survivors != self._sampled else []
+            retried = consortium.still_here(members.earlier_set or survivors)
+        else:
+            self._weigh_everyone(topic, available)
+            retried = []
+        self.survivors = []
+        draw = (self._study.seed, server_round, attempt)
+        self._sampled = retried or sample(
+            members.demands(available), census.holdings, self._study.federation, draw
+        )
+        weighing = census.everyone
         if not (weighing and weighing.serves(self._sampled)):
-            weighing = Weighing.of(consortium.members, topic, self._sampled)
-        present = [name for name in self._sampled if name in weighing.sites]
-        if len(present) >= self._study.federation.min_sites:
-            self._sampled = present
-        update = GridSum(consortium.members, weighing.applied_to(topic), self._sampled)
+            weighing = Weighing.of(members, topic, self._sampled)
+            weighed = [name for name in self._sampled if name in weighing.sites]
+            self._sampled = consortium.still_here(weighed) or self._sampled
+        update = GridSum(members, weighing.applied_to(topic), self._sampled)
         self._open = update, from_record(arrays)
         return update.open()
 
@@ -88,12 +87,14 @@ class SecureFedAvg(Strategy):
         finally:
             self.survivors = update.survivors
         if not steps:
-            raise Abandoned("no block has three contributors")
+            raise Abandoned("no block has enough contributors")
         self.withheld = [name for name in self._layout if name not in steps]
         weights, momentum = start.copy(), self._study.federation.server_momentum
         for name, step in steps.items():
             if momentum:
-                step = self._velocity[name] = step + momentum * self._velocity.get(name, 0.0)
+                velocity = self._velocity[self._layout[name]]
+                velocity *= momentum
+                step = np.add(velocity, step, out=velocity)
             weights[self._layout[name]] += step
         return as_record(weights), MetricRecord({"sites": len(self.survivors)})
 
@@ -111,8 +112,9 @@ class SecureFedAvg(Strategy):
 
     def _weigh_everyone(self, topic: Topic, sites: list[str]) -> None:
         """One sum tells who holds what, and its totals serve most rounds."""
-        if not (self._everyone and set(sites) <= set(self._everyone.sites)):
+        census = self._census
+        if not (census.everyone and set(sites) <= set(census.everyone.sites)):
             # Past the limit of one sum, those not yet known come first.
-            unknown_first = sorted(sites, key=self._holdings.__contains__)[:MAX_PARTICIPANTS]
-            self._everyone = Weighing.of(self._consortium.members, topic, unknown_first)
-            self._holdings |= self._everyone.sites
+            unknown_first = sorted(sites, key=census.holdings.__contains__)[:MAX_PARTICIPANTS]
+            census.everyone = Weighing.of(self._consortium.members, topic, unknown_first)
+            census.holdings |= census.everyone.sites

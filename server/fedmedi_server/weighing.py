@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from pydantic import BaseModel
+
 from fedmedi.secure_sum.fixed_point import TotalWeight, decode_weights, weight_sizes
 from fedmedi_server.grid_sum import GridSum, Topic
 from fedmedi_server.members import Members
@@ -29,3 +31,10 @@ class Weighing:
 
     def applied_to(self, update: Topic) -> Topic:
         return replace(update, total_weights={n: own.total for n, own in self.totals.items()})
+
+
+class Census(BaseModel):
+    """What earlier sums told of the sites."""
+
+    everyone: Weighing | None = None
+    holdings: dict[str, tuple[str, ...]] = {}

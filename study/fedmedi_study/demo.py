@@ -1,6 +1,8 @@
 """A site folder of simulated patients, to try the product on."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,6 @@ from PIL import Image
 
 from fedmedi.data.output import write_table
 from fedmedi_study.simulated import simulated_patients, simulated_retina, simulated_trace
-from fedmedi_study.simulation import simulate
 
 PATIENTS, WEARERS, PHOTOGRAPHED = 4000, 300, 360
 SEED = 42
@@ -77,9 +78,11 @@ def write_cohort(folder: Path, count: int, wearers: int, photographed: int, seed
     write_table(pd.DataFrame(images), folder / "fundus.csv")
 
 
-def run_demo(out: Path, rounds: int, sites: int, alpha: float) -> None:
+@contextmanager
+def demo_folder(rounds: int) -> Iterator[Path]:
+    """With its `study.toml`."""
     with tempfile.TemporaryDirectory(prefix="simulated-cohort-") as scratch:
         folder = Path(scratch)
         write_cohort(folder, PATIENTS, WEARERS, PHOTOGRAPHED, SEED)
         (folder / "study.toml").write_text(STUDY.format(seed=SEED, rounds=rounds), encoding="utf-8")
-        simulate(folder / "study.toml", folder, out, sites, alpha)
+        yield folder

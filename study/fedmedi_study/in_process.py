@@ -39,8 +39,8 @@ class InProcessGrid(BaseGrid):
         return list(pushed)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterator[Message]:
-        for message in map(self._pushed.pop, message_ids):
-            if not self.is_lost(message):
+        for message_id in message_ids:
+            if (message := self._pushed.pop(message_id, None)) and not self.is_lost(message):
                 started = time.process_time()
                 reply = self._deliver(message)
                 self.seconds += time.process_time() - started

@@ -1,43 +1,57 @@
 """A server and a process for each site, on this machine, over mutual TLS on loopback."""
 
 import hashlib
-import logging
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from fedmedi import statistics
+import filelock
+
+from fedmedi import run_model, statistics
+from fedmedi.cache import Cache
 from fedmedi.certificates import folders
+from fedmedi.certificates.credentials import CHECKPOINT_KEY_FILE
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import read_cohort
 from fedmedi.data.split import Split, plan_split, write_split
 from fedmedi.errors import InputError
 from fedmedi.files import require_unused, write_atomically
 from fedmedi.link.tls import Address
-from fedmedi_client.site import SiteConfig
+from fedmedi_client.config import SiteConfig
 from fedmedi_server.config import ServerConfig
 from fedmedi_server.members import POLL_SECONDS
 from fedmedi_server.run import check_site_count, listening, run_app
+from fedmedi_server.run_folder import check_free
 from fedmedi_study.site_processes import SiteProcesses
-
-logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 MAX_SITE_PROCESSES = 100
+MARK_FILE = "simulation.json"
 
 
 def simulate(
-    study_path: Path, folder: Path, out: Path, sites: int, alpha: float, federated: bool = False
+    study_path: Path,
+    folder: Path,
+    out: Path,
+    sites: int,
+    alpha: float,
+    federated: bool = False,
+    on_start: Callable[[], None] = lambda: None,
 ) -> None:
     """With `federated`, the server gets no patients, and the sites validate and test."""
     study = Study.read(study_path)
-    require_unused(out)
+    if (out / MARK_FILE).exists():
+        check_free(out)
+    else:
+        require_unused(out)
     check_site_count(study, sites)
     if sites > MAX_SITE_PROCESSES:
         raise InputError(f"--sites may be at most {MAX_SITE_PROCESSES}, since each is a process.")
     SiteProcesses.prepare()
     split = plan_split(study, read_cohort(study, folder), sites, alpha)
     split.cohort.report.log()
+    on_start()
     simulate_split(study_path, split, out, federated)
 
 
@@ -48,8 +62,7 @@ def simulate_split(study_path: Path, split: Split, out: Path, federated: bool = 
         # Once here, so that no site process loads a backbone of its own.
         training.warm()
         statistics.fit(study, statistics.count(study, training), split.cohort.report.file)
-        write_split(split, out / "split")
-        write_atomically(out / "study.toml", study_path.read_bytes(), mode=0o644)
+        _lay_out(study_path, split, out, federated)
         # The keys are of no use after the run, so they are never in its folder.
         certs = Path(scratch)
         folders.init(certs, [LOOPBACK])
@@ -64,11 +77,38 @@ def simulate_split(study_path: Path, split: Split, out: Path, federated: bool = 
             for name in split.site_names
         ]
         own = [None if federated else out / "split" / part for part in ("validation", "test")]
-        server = ServerConfig(out / "study.toml", certs / "server", out, own[0], own[1], sites)
+        server = ServerConfig(
+            out / "study.toml", certs / "server", out, own[0], own[1], sites, _checkpoint_key()
+        )
+        configs = [config for config in configs if not run_model.is_final(config.out)]
         with listening(server, Address(LOOPBACK, 0)) as grid:
             processes.start(configs, grid.address)
             deadline = time.monotonic() + study.federation.join_seconds
-            while len(grid.get_node_ids()) < sites and time.monotonic() < deadline:
+            while len(grid.get_node_ids()) < len(configs) and time.monotonic() < deadline:
                 processes.check()
                 time.sleep(POLL_SECONDS)
             run_app(server, grid)
+
+
+def _lay_out(study_path: Path, split: Split, out: Path, federated: bool) -> None:
+    """A simulation that was interrupted resumes, but only with the same study and patients."""
+    mark = split.mark(federated)
+    if not (out / MARK_FILE).exists():
+        write_atomically(out / MARK_FILE, mark, mode=0o644)
+    elif (out / MARK_FILE).read_bytes() != mark:
+        raise InputError(
+            f"{out}: holds an unfinished simulation of another study, other patients or other "
+            "options. Use those to resume it, or choose a new folder."
+        )
+    write_atomically(out / "study.toml", study_path.read_bytes(), mode=0o644)
+    if not (out / "split").exists():
+        write_split(split, out / "split")
+
+
+def _checkpoint_key() -> Path:
+    """It must outlast the certificates, and lie outside the run."""
+    path = Cache.named("simulations").folder / CHECKPOINT_KEY_FILE
+    with filelock.FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            folders.write_checkpoint_key(path)
+    return path

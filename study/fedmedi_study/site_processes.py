@@ -17,8 +17,8 @@ import torch
 
 from fedmedi.errors import FedMediError
 from fedmedi.link.tls import Address
+from fedmedi_client.config import SiteConfig
 from fedmedi_client.run import run_site
-from fedmedi_client.site import SiteConfig
 
 logger = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class SiteProcesses:
             process.kill()
 
     def start(self, configs: Sequence[SiteConfig], server: Address) -> None:
-        threads = max(1, (os.cpu_count() or 1) // len(configs))
+        threads = max(1, (os.cpu_count() or 1) // max(1, len(configs)))
         for config in configs:
             process = self._context.Process(
                 target=_site_main, args=(config, server, threads), name=config.out.name, daemon=True
@@ -73,7 +73,7 @@ def _site_main(config: SiteConfig, server: Address, threads: int) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     threading.Thread(target=_die_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
-    config.out.mkdir(parents=True)
+    config.out.mkdir(parents=True, exist_ok=True)
     layout = "%(asctime)s %(levelname)s %(message)s"
     logging.basicConfig(filename=config.out / LOG_FILE, level=logging.INFO, format=layout)
     try:

@@ -1,7 +1,9 @@
 """Exports as people download them. Each sample holds the same three readings."""
 
 import gzip
+import io
 import json
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -243,3 +245,47 @@ def test_real_exports(tmp_path, name, readings, first):
     _, report = read(tmp_path, {path.name: path.read_bytes()})
     assert report.cgm["p1"].readings + sum(report.dropped.values()) == readings
     assert report.cgm["p1"].first.startswith(first)
+
+
+def worn(start, values, layout="%Y-%m-%dT%H:%M:%S"):
+    return plain(pd.date_range(start, periods=len(values), freq="5min").strftime(layout), values)
+
+
+def test_a_recording_that_settles_its_own_dates_outranks_the_setting(tmp_path):
+    us, eu = "%m/%d/%Y %H:%M", "%d/%m/%Y %H:%M"
+    files = {
+        "runs through midnight.csv": worn("2024-04-01 23:50", [100] * 4, us),
+        "after the twelfth.csv": worn("2024-04-20 10:00", [100], us),
+        "unsettled.csv": worn("2024-05-03 10:00", [100], eu),
+    }
+    days = as_text(read(tmp_path, files, date_order="day-first")[0].clock).astype("U10").tolist()
+    assert days == ["2024-04-01"] * 2 + ["2024-04-02"] * 2 + ["2024-04-20", "2024-05-03"]
+
+
+def test_a_table_of_several_patients_is_never_read_as_one(tmp_path):
+    table = pd.DataFrame({"Patient ID": ["a", "a", "b"], "timestamp": TIMES, "glucose": GLUCOSE})
+    trace, report = read(tmp_path, {"all.csv": table.to_csv(index=False)})
+    assert trace is None
+    assert "holds 2 patients" in str(report.skipped)
+    assert len(read(tmp_path, {"all.csv": table[:2].to_csv(index=False)})[0].glucose) == 2
+
+
+@pytest.mark.parametrize(("others", "readable"), [(["__MACOSX/._a.csv"], True), (["b.csv"], False)])
+def test_a_zip_is_read_whole_or_not_at_all(tmp_path, others, readable):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name in others:
+            archive.writestr(name, plain(TIMES[:1], GLUCOSE[:1]))
+        archive.writestr("a.csv", plain(TIMES, GLUCOSE))
+    trace, report = read(tmp_path, {"export.zip": content.getvalue()})
+    assert (trace.glucose.tolist() == GLUCOSE) if readable else "2 files" in str(report.skipped)
+
+
+@pytest.mark.parametrize(("second", "readings"), [(101, 200), (110, 101), (150, None)])
+def test_overlapping_exports_that_disagree_are_never_interleaved(tmp_path, second, readings):
+    files = {
+        "a.csv": worn("2024-03-16 00:00", [100] * 100),
+        "b.csv": worn("2024-03-16 00:02", [second] * 100),
+    }
+    trace, report = read(tmp_path, files)
+    assert (trace and len(trace.glucose)) == readings
+    assert ("differ by 50%" in str(report.skipped)) == (readings is None)

@@ -1,6 +1,5 @@
 """Whole studies through the real server and client apps, with no sockets."""
 
-import json
 import shutil
 
 import numpy as np
@@ -13,7 +12,9 @@ from fedmedi.data.holdout import assign_parts
 from fedmedi.data.output import write_table
 from fedmedi.dialogue import Step
 from fedmedi.training.loop import Trainer
-from fedmedi_server import coordinator, strategy
+from fedmedi_server import delivery, strategy
+from fedmedi_server.checkpoints import Checkpoints
+from fedmedi_server.events import Events
 from fedmedi_study.simulated import simulated_patients
 from support import demo_folder, train_in_process
 
@@ -61,14 +62,15 @@ def test_every_site_ends_with_the_best_validated_round(trained):
     assert [weights(site) for site in trained.sites.iterdir()] == [weights(trained.run)] * 4
 
 
-def test_preprocessing_comes_from_the_training_patients(trained):
+def test_preprocessing_comes_from_the_training_patients(trained, certs):
     model, training = fedmedi.load(trained.run), pd.concat(site_tables(trained))
     scale = model.description.preprocessing["clinical"]["bmi"]
     median = np.interp(0, scale["scaled"], scale["knots"])
     assert median == pytest.approx(training["bmi"].median(), abs=0.1)
-    frozen = json.loads((trained.run / "statistics.json").read_text())["statistics"]
+    checkpoints = Checkpoints.open(trained.run, certs / "server" / "checkpoint.key")
+    frozen = checkpoints.newest(Events(trained.run)).facts.statistics
     prevalence = (training["diagnosed"].sum() + 0.5) / (len(training) + 1)
-    assert frozen["readouts"]["diabetes"]["thresholds"] == [pytest.approx(prevalence, abs=1e-12)]
+    assert frozen.readouts["diabetes"].thresholds == [pytest.approx(prevalence, abs=1e-12)]
 
 
 def test_the_test_patients_have_no_part_in_the_model(trained, tmp_path, certs):
@@ -135,7 +137,7 @@ def test_one_class_in_the_whole_federation_stops_before_training(tmp_path, certs
 
     with pytest.raises(fedmedi.InputError, match=r"'diagnosed'.*whole federation.*one class"):
         train_in_process(demo_folder(tmp_path / "data", 600, 2), tmp_path, certs, prepare=healthy)
-    assert '"round"' not in (tmp_path / "run" / "events.jsonl").read_text()
+    assert '"event": "round"' not in (tmp_path / "run" / "events.jsonl").read_text()
 
 
 def test_it_stops_when_validation_stops_improving(tmp_path, certs):
@@ -178,7 +180,7 @@ def test_a_site_that_never_uploads_does_not_stop_the_study(tmp_path, certs, monk
             (m.metadata.dst_node_id, m.metadata.message_type) == (2, Step.UPLOAD_UPDATE)
         )
 
-    monkeypatch.setattr(coordinator, "DELIVERY_SECONDS", 0)
+    monkeypatch.setattr(delivery, "DELIVERY_SECONDS", 0)
     data = demo_folder(tmp_path / "data", 1000, 3)
     trained = train_in_process(data, tmp_path, certs, sites=5, prepare=lose)
     assert all("hospital-02" not in record["sites"] for record in trained.metrics["rounds"])
@@ -203,6 +205,6 @@ def test_a_revoked_site_is_out_and_gets_no_model(tmp_path, certs):
 
     data = demo_folder(tmp_path / "data", 600, 2)
     trained = train_in_process(data, tmp_path, own_certs, prepare=revoke_in_round_one)
-    assert "hospital-02 is revoked" in trained.events("warning")[0]["text"]
+    assert "hospital-02 is revoked" in trained.events("dismissed")[0]["text"]
     assert [len(record["sites"]) for record in trained.metrics["rounds"]] == [4, 3]
     assert [path.parent.name[-1] for path in sorted(trained.sites.glob("*/model"))] == list("134")

@@ -1,6 +1,7 @@
 """Several modalities in one network and one federation."""
 
 import shutil
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ from fedmedi.models.attention import Transformer
 from fedmedi.models.network import Input, Network
 from fedmedi.training.loop import drop_modalities
 from fedmedi_server.sampling import sample
-from support import tiny_backbone, train_in_process
+from support import fedmedi_here, tiny_backbone, train_in_process
 
 ALL = ["clinical", "cgm", "fundus"]
 PLANTED = """
@@ -223,3 +224,26 @@ def test_federated_evaluation_and_calibration_of_every_modality(multimodal, tmp_
     assert local.evaluate(trained.split / "test", "glucose")["glucose"][
         "bias_60"
     ].value == pytest.approx(0, abs=0.1)
+
+
+@pytest.mark.parametrize("task", ["glucose", "retinopathy"])
+def test_a_dataframe_cannot_serve_a_task_that_needs_files(multimodal, task):
+    with pytest.raises(fedmedi.InputError, match="Give a site folder"):
+        fedmedi.load(multimodal.run).predict(pd.DataFrame({"patient_id": ["a"], "age": [5]}), task)
+
+
+def test_a_draft_has_a_task_for_each_label(multimodal, capsys):
+    labels = ("--label", "diagnosed", "--label", "dr_grade")
+    tasks = tomllib.loads(fedmedi_here(capsys, "init", multimodal.data, *labels).out)["tasks"]
+    assert {name: task.get("inputs") for name, task in tasks.items()} == {
+        "diagnosed": ["clinical", "cgm", "fundus"],
+        "dr_grade": ["fundus"],
+        "glucose_forecast": None,
+    }
+
+
+def test_one_patient_gives_no_interval(multimodal, tmp_path):
+    wearer = next((multimodal.data / "cgm").iterdir())
+    shutil.copytree(wearer, tmp_path / "cgm" / wearer.name)
+    rmse = fedmedi.load(multimodal.run).evaluate(tmp_path, "glucose")["glucose"]["rmse_30"]
+    assert (rmse.value > 0, rmse.low, rmse.high) == (True, None, None)

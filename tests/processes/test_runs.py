@@ -87,6 +87,20 @@ def test_an_ended_simulation_leaves_no_process(start, tmp_path, how):
     assert "Traceback" not in command.log
 
 
+def test_a_killed_simulation_resumes_with_the_same_patients_only(start, tmp_path):
+    data = demo_folder(tmp_path / "data", 1000, 30, "patience = 30")
+    line = ("simulate", data / "study.toml", data, "--out", tmp_path / "run", "--sites")
+    first = start(*line, 3)
+    first.wait_for("Round 2")
+    first.stop()
+    other = start(*line, 4)
+    assert (other.status(), "unfinished simulation" in other.log) == (2, True)
+    second = start(*line, 3)
+    assert second.status() == 0, second.log
+    assert "Round 2:" not in second.log
+    assert len(rounds_of(tmp_path / "run")) == 30
+
+
 def is_running(process):
     try:
         return process.status() != psutil.STATUS_ZOMBIE
@@ -109,6 +123,7 @@ def test_the_demo_runs_from_a_built_wheel_outside_the_checkout(tmp_path):
     )
     assert demo.returncode == 0, demo.stderr
     assert "SIMULATED DATA" in demo.stdout
+    assert "Report: runs/demo/report.html" in demo.stdout
     run = tmp_path / "runs" / "demo"
     assert [len(record["sites"]) for record in rounds_of(run)] == [8, 8]
     assert len(list(run.glob("sites/*/model/model.json"))) == 10

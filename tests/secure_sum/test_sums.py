@@ -110,7 +110,7 @@ def test_a_value_that_does_not_fit_is_an_error_at_the_site(federate, caplog, val
     sites = updates([100] * 4)
     sites[0].blocks["all"][7] = value
     assert np.abs(secure_mean(federate(sites))["all"] - plain_mean(sites[1:])).max() <= PRECISION
-    assert "site-001 dropped out at train.upload: a value is not finite, or is too" in caplog.text
+    assert "site-001 refused train.upload: a value is not finite, or is too" in caplog.text
 
 
 def test_counts_are_exact_in_the_wide_ring(federate):
@@ -185,3 +185,12 @@ def test_an_upload_looks_random_and_a_changed_bit_is_noticed(federate, position)
     replies[0].content["payload"]["upload"].data = bytes(upload)
     with pytest.raises(Abandoned, match="masks did not cancel"):
         grid_sum.close(replies)
+
+
+def test_a_restarted_server_learns_over_which_sites_an_input_was_summed(tmp_path):
+    sites = [Vectors({"n": np.array([10.0**n])}) for n in range(5)]
+    for lost in ({104}, set()):
+        federation = vector_federation(tmp_path, sites)
+        federation.grid.is_lost = lambda message, lost=lost: message.metadata.dst_node_id in lost
+        consortium = federation.consortium
+        assert consortium.total(consortium.topic("statistics", 0, None, {})) == {"n": [1111]}

@@ -1,7 +1,8 @@
 """One party's certificate folder."""
 
+import logging
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from cryptography import x509
@@ -12,8 +13,12 @@ from fedmedi.certificates.trust import SIGNATURE, Role, Trust, Untrusted, common
 from fedmedi.errors import InputError
 from fedmedi.files import read_bytes
 
+logger = logging.getLogger(__name__)
+
 AUTHORITY_FILE = "ca.crt"
 REVOCATIONS_FILE = "revoked.crl"
+REQUEST_FILE = "site.csr"
+CHECKPOINT_KEY_FILE = "checkpoint.key"
 MAX_PEM_BYTES = 4 * 2**20
 
 
@@ -44,42 +49,71 @@ class Identity:
         return identity
 
 
-@dataclass(frozen=True)
+@dataclass
 class Credentials:
     folder: Path
     role: Role
-    identity: Identity
     authority: x509.Certificate
+    _trust: Trust | None = None
+    _problem: str = ""
 
     @classmethod
     def read(cls, folder: Path, role: Role) -> "Credentials":
         """Also checks the party's own certificate, since a peer may refuse it without a word."""
         certificate = folder / f"{role}.crt"
         if not certificate.exists():
-            raise InputError(
-                f"{folder}: has no {certificate.name}. Give the {role}'s own folder, which holds "
-                f"{AUTHORITY_FILE}, {role}.crt and {role}.key."
+            fix = (
+                "Once the coordinator has signed the request, run `fedmedi certs accept`."
+                if (folder / REQUEST_FILE).exists()
+                else f"Give the {role}'s own folder, with ca.crt, {role}.crt and {role}.key."
             )
-        identity = Identity.read(certificate, folder / f"{role}.key")
-        credentials = cls(folder, role, identity, read_certificate(folder / AUTHORITY_FILE))
+            raise InputError(f"{folder}: has no {certificate.name}. {fix}")
+        credentials = cls(folder, role, read_certificate(folder / AUTHORITY_FILE))
         try:
-            credentials.trust().identify(identity.certificate_der, role)
+            credentials.trust().identify(credentials.identity.certificate_der, role)
         except Untrusted as reason:
             raise InputError(
                 f"{certificate}: {reason}. Ask the coordinator for a new certificate."
             ) from None
         return credentials
 
+    @property
+    def identity(self) -> Identity:
+        """Read again when its files change, so that a renewal needs no restart."""
+        paths = (self.folder / f"{self.role}.crt", self.folder / f"{self.role}.key")
+        stamps = [path.stat() for path in paths if path.exists()]
+        return _identity(*paths, tuple((own.st_ino, own.st_ctime_ns) for own in stamps))
+
+    def expiry_warning(self) -> str | None:
+        return self.trust().expiry_warning(self.identity.certificate)
+
     def trust(self) -> Trust:
         """Reads the revocation list afresh, so that a new one counts without a restart."""
-        path = self.folder / REVOCATIONS_FILE
+        try:
+            self._trust, self._problem = self._newer_trust(), ""
+        except InputError as problem:
+            # A list that is being copied in is damaged for a moment.
+            if self._trust is None:
+                raise
+            if self._problem != str(problem):
+                logger.warning("%s Until then, the list before it counts.", problem)
+            self._problem = str(problem)
+        return self._trust
+
+    def _newer_trust(self) -> Trust:
+        path, known = self.folder / REVOCATIONS_FILE, self._trust or Trust(self.authority)
         # The server's list is the one that shuts revoked sites out, so it may not go missing.
         if self.role == "site" and not path.exists():
-            return Trust(self.authority)
+            return known
         try:
-            return Trust(self.authority).with_revocations(read_bytes(path, MAX_PEM_BYTES) or b"?")
+            return known.with_revocations(read_bytes(path, MAX_PEM_BYTES) or b"?")
         except Untrusted as reason:
             raise InputError(f"{path}: {reason}. Copy it from the authority again.") from None
+
+
+@lru_cache(maxsize=256)
+def _identity(certificate: Path, key: Path, stamp: object) -> Identity:
+    return Identity.read(certificate, key)
 
 
 def read_certificate(path: Path) -> x509.Certificate:
@@ -89,10 +123,15 @@ def read_certificate(path: Path) -> x509.Certificate:
         raise InputError(f"{path}: is not a PEM certificate. Copy it again.") from None
 
 
-def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+def read_secret(path: Path) -> bytes:
     content = read_bytes(path, MAX_PEM_BYTES)
     if path.stat().st_mode & 0o077:
         raise InputError(f"{path}: other users have access to this key. Run: chmod 600 {path}")
+    return content
+
+
+def read_key(path: Path) -> ec.EllipticCurvePrivateKey:
+    content = read_secret(path)
     try:
         key = load_pem_private_key(content, password=None)
     except (ValueError, TypeError):

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Literal
 
@@ -19,6 +19,7 @@ USAGES: dict[Role, x509.ObjectIdentifier] = {
     "server": ExtendedKeyUsageOID.SERVER_AUTH,
 }
 SITE_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,62}")
+WARNING_DAYS = 30
 SIGNATURE = ec.ECDSA(hashes.SHA256())
 
 
@@ -58,6 +59,17 @@ class Trust:
         if party.certificate.serial_number in _revoked(self.authority, self.revocations)[1]:
             raise Untrusted(f"the certificate of {party.name} is revoked")
         return party
+
+    def expiry_warning(self, certificate: x509.Certificate) -> str | None:
+        soon, name = datetime.now(UTC) + timedelta(WARNING_DAYS), common_name(certificate.subject)
+        if (end := self.authority.not_valid_after_utc) < soon:
+            return f"The authority expires on {end:%Y-%m-%d}. The coordinator must make a new one"
+        if (end := certificate.not_valid_after_utc) < soon:
+            return (
+                f"The certificate of {name} expires on {end:%Y-%m-%d}. The coordinator renews it "
+                "with `fedmedi certs renew`"
+            )
+        return None
 
     def with_revocations(self, offered: bytes) -> "Trust":
         """Takes a list only if it is newer, so that nobody can turn the clock back."""

@@ -1,16 +1,26 @@
-"""`site.toml`: how one site's files differ from the study's names, spellings and units."""
+"""`site.toml`: one site's own names, spellings and units, and its policy."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 from zoneinfo import ZoneInfo
+
+from pydantic import Field
 
 from fedmedi.config.settings import Settings, read_settings
 from fedmedi.config.study import ID_COLUMNS, INDEX_TIME, Study
-from fedmedi.config.task import Value
+from fedmedi.config.task import Input, Value
 from fedmedi.errors import InputError, nearest
 from fedmedi.files import entry_named
 
 SITE_FILE = "site.toml"
+
+
+class Policy(Settings):
+    """What a site demands of any study. No message of the server can change it."""
+
+    min_participants: int = Field(3, ge=3, le=250)
+    min_patients: int = Field(1, ge=1)
+    modalities: tuple[Input, ...] = Field(get_args(Input), min_length=1)
 
 
 class SiteSettings(Settings):
@@ -22,6 +32,7 @@ class SiteSettings(Settings):
     columns: dict[str, str] = {}
     units: dict[str, str] = {}
     categories: dict[str, dict[str, Value]] = {}
+    policy: Policy = Policy()
 
     @classmethod
     def read(cls, folder: Path, study: Study | None = None) -> "SiteSettings":

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from fedmedi.config.settings import Settings
 from fedmedi.data.spelling import value_key
 
+Input = Literal["clinical", "cgm", "fundus"]
+
 TRENDS = ("falling", "steady", "rising")
 _IMPLIED: dict[str, dict[str, Any]] = {
     "forecast": {"inputs": ["cgm"], "minutes": [30, 60]},
@@ -31,9 +33,7 @@ class Task(Settings):
     ] = "binary"
     label: str = ""
     values: Values = ()
-    inputs: Annotated[tuple[Literal["clinical", "cgm", "fundus"], ...], Field(min_length=1)] = (
-        "clinical",
-    )
+    inputs: Annotated[tuple[Input, ...], Field(min_length=1)] = ("clinical",)
     per: Literal["patient", "image"] | None = None
     features: tuple[str, ...] | None = None
     exclude: tuple[str, ...] = ()

@@ -59,6 +59,10 @@ class Cohort:
         """The record of each case."""
         return np.repeat(np.arange(len(self)), self.case_counts(task))
 
+    def patients_in(self, records: Array) -> int:
+        """How many people these rows, or this mask of rows, are about."""
+        return int(self.ids["patient_id"].iloc[records].nunique())
+
     def has_label(self) -> Array:
         """For each record, in any task."""
         found = np.zeros(len(self), dtype=bool)
@@ -112,12 +116,19 @@ def read_cohort(
     source: Source,
     labels: Literal["required", "any", "ignored"] = "required",
     only_task: str | None = None,
+    under_policy: bool = False,
 ) -> Cohort:
     """Read what the study's tasks need. With "any", tasks that have no labels are skipped."""
-    folder, tasks = SiteFolder(source, study), [only_task] if only_task else list(study.tasks)
+    folder = SiteFolder(source, study, under_policy)
+    tasks = [only_task] if only_task else list(study.tasks)
     if labels == "any":
         tasks = [name for name in tasks if _has_labels(study, name, folder)] or tasks
     modalities: list[str] = sorted({name for task in tasks for name in study.tasks[task].inputs})
+    if not any(map(folder.allows, modalities)):
+        raise InputError(
+            f"{source}: policy.modalities in site.toml allows none of the study's inputs "
+            f"({listing(modalities)}). Allow one, or stay out of this study."
+        )
     for name in modalities:
         folder.include(name, MODALITIES[name].records(folder))
     if not len(folder.ids):
@@ -134,8 +145,8 @@ def read_cohort(
         no_inputs = ~cohort.can_answer(name, task.inputs)
         if labels != "ignored":
             values = _read_labels(name, folder, cohort)
-            report.tasks[name] = describe_labels(task, values)
             no_inputs &= labelled(values)
+            report.tasks[name] = describe_labels(task, values[~no_inputs])
             cohort.labels[name] = np.where(no_inputs[:, None], np.nan, values)
         report.drop(f"rows with no input for task '{name}'", int(no_inputs.sum()))
     report.patients = folder.ids["patient_id"].nunique()

@@ -1,6 +1,7 @@
 """A first study file for a site folder, for a person to review."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,31 +25,43 @@ _WITH_UNIT = re.compile(r"(.+?) *[(\[](.+)[)\]]")
 _CODE = re.compile(r"(?:^|[^a-z])(?:id|mrn|ssn|zip|postcode|phone|date|dob)$")
 
 
-def draft_study(source: Path, label: str) -> str:
+def draft_study(source: Path, labels: Sequence[str]) -> str:
     folder = SiteFolder(source, None)
     patients, images = folder.patients, folder.table("fundus")
     tables = [table for table in (patients, images) if table is not None]
-    holder, header = next(((t, h) for t in tables if (h := t.find(label))), (None, None))
-    if holder is None or header is None:
-        known = [name for table in tables for name in table.table.cells.columns]
+    found = [_label_column(label, tables, folder.report.file) for label in labels]
+    wearers = len(MODALITIES["cgm"].records(folder))
+    if not found and not wearers:
         raise InputError(
-            f"{folder.report.file}: has no column {label!r} to use as the label."
-            f"{nearest(label, known)} The columns are: {listing(known) or 'none'}."
+            f"{source}: has no CGM to forecast. Name a column to predict with --label."
         )
     notes = [
         "A draft. Check each kind and unit, add a range to each number, and remove any feature",
         "that is known only after the outcome or that gives the label away.",
     ]
-    features = _features(patients, notes) if patients and holder is patients else {}
-    wearers = MODALITIES["cgm"].records(folder)
-    held = {"clinical": features, "cgm": holder is patients and len(wearers), "fundus": images}
-    if not (inputs := [name for name, there in held.items() if there]):
-        raise InputError(f"{holder.table.source}: no column can be a feature. Add some.")
-    label = _study_name(header, holder)
-    tasks = {label: {"label": label} | _task(header, holder) | {"inputs": inputs}}
-    if len(wearers):
+    of_patients = patients and any(holder is patients for holder, _ in found)
+    features = _features(patients, notes) if patients and of_patients else {}
+    tasks = {}
+    for holder, header in found:
+        held = {"clinical": features, "cgm": wearers} if holder is patients else {}
+        if not (inputs := [name for name, there in (held | {"fundus": images}).items() if there]):
+            raise InputError(f"{holder.table.source}: no column can be a feature. Add some.")
+        label = _study_name(header, holder)
+        tasks[label] = {"label": label} | _task(header, holder) | {"inputs": inputs}
+    if wearers:
         tasks["glucose_forecast"] = {"kind": "forecast", "minutes": [30, 60]}
     return study_text({"name": source.resolve().name, "features": features, "tasks": tasks}, notes)
+
+
+def _label_column(label: str, tables: list[Columns], place: str) -> tuple[Columns, str]:
+    for table in tables:
+        if header := table.find(label):
+            return table, header
+    known = [name for table in tables for name in table.table.cells.columns]
+    raise InputError(
+        f"{place}: has no column {label!r} to use as the label."
+        f"{nearest(label, known)} The columns are: {listing(known) or 'none'}."
+    )
 
 
 def _features(columns: Columns, notes: list[str]) -> dict[str, Any]:

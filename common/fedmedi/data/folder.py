@@ -20,12 +20,13 @@ _ADVICE = 'Add it, or give your name for it in site.toml: patient_id = "..." und
 class SiteFolder:
     """`ids` has a row for each record: those of `patients.csv`, then any that `include` adds."""
 
-    def __init__(self, source: Source, study: Study | None) -> None:
+    def __init__(self, source: Source, study: Study | None, under_policy: bool = False) -> None:
         self.path = None if isinstance(source, pd.DataFrame) else source
         if self.path and not self.path.is_dir():
             raise InputError(f"{source}: is not a folder. Give the folder that holds patients.csv.")
         self.site = SiteSettings.read(self.path, study) if self.path else SiteSettings()
         self.report = ReadReport(file=str(self.path or "DataFrame"))
+        self._under_policy = under_policy
         self._tables: dict[str, Columns | None] = {}
         if isinstance(source, pd.DataFrame):
             self._tables["patients"] = Columns(
@@ -36,6 +37,10 @@ class SiteFolder:
         if self.patients is not None:
             self.ids, self.moments = self.patients.ids(), self.patients.times(INDEX_TIME)
             self.report.file, self.report.rows = self.patients.table.source, len(self.ids)
+
+    def allows(self, modality: str) -> bool:
+        """A modality that is not allowed is read as absent."""
+        return not self._under_policy or modality in self.site.policy.modalities
 
     def table(self, stem: str) -> Columns | None:
         if stem not in self._tables:
@@ -53,7 +58,7 @@ class SiteFolder:
             if self.patients is not None:
                 listed = self.ids["patient_id"].head(len(self.patients))
                 unlisted = records["patient_id"][~records["patient_id"].isin(listed)]
-                self.report.unlisted[modality] = unlisted.nunique()
+                self.report.unlisted[modality] = unlisted.unique().tolist()
             self.ids = pd.concat([self.ids, new], ignore_index=True).fillna("")
             self.moments = np.append(self.moments, np.full(len(new), np.nan))
 

@@ -4,6 +4,8 @@ import logging
 
 from pydantic import BaseModel
 
+from fedmedi.errors import listing
+
 logger = logging.getLogger(__name__)
 
 
@@ -45,7 +47,7 @@ class ReadReport(BaseModel):
     """By file, why it is of no use."""
     converted: dict[str, str] = {}
     unused_columns: list[str] = []
-    unlisted: dict[str, int] = {}
+    unlisted: dict[str, list[str]] = {}
     """By modality, the patients who have no row in the table of patients."""
     images: int = 0
     cgm: dict[str, GlucoseSummary] = {}
@@ -63,8 +65,10 @@ class ReadReport(BaseModel):
             logger.warning("Left out %s: %s", file, reason)
         for what, count in self.dropped.items():
             logger.warning("%s: left out %s: %d", self.file, what, count)
-        for modality, count in self.unlisted.items():
-            logger.warning("%s: has no row for %d patients with %s", self.file, count, modality)
+        for modality, patients in self.unlisted.items():
+            logger.warning(
+                "%s: has no row for the %s of %s", self.file, modality, listing(patients, 5)
+            )
         for task, labels in self.tasks.items():
             if labels.unlabelled:
-                logger.info("%s: no label for %s: %d", self.file, task, labels.unlabelled)
+                logger.info("Cases with no label for task %s: %d", task, labels.unlabelled)

@@ -1,5 +1,7 @@
 """One folder dealt out to simulated hospitals that differ in labels, demographics and size."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +35,16 @@ class Split:
     def folders(self) -> dict[str, Array]:
         rows = {f"sites/{name}": self.rows("train", name) for name in self.site_names}
         return rows | {part: self.rows(part) for part in ("validation", "test")}
+
+    def mark(self, *options: object) -> bytes:
+        """A file's content that is equal for the same study, patients, deal and options."""
+        cohort = self.cohort
+        hasher = hashlib.sha256(cohort.study.digest() + repr(options).encode())
+        hasher.update(cohort.report.model_dump_json(exclude={"file", "skipped"}).encode())
+        hasher.update(cohort.ids.assign(site=self.sites).to_csv().encode())
+        for values in (*cohort.labels.values(), *cohort.inputs.values()):
+            hasher.update(b"" if values.dtype == object else values.tobytes())
+        return json.dumps({"format": 1, "inputs": hasher.hexdigest()}).encode()
 
     @property
     def site_names(self) -> list[str]:

@@ -45,7 +45,10 @@ class Times:
     """In UTC, where the cells say so."""
 
 
-def read_times(cells: "pd.Series[str]", site: SiteSettings, place: str) -> Times:
+def read_times(
+    cells: "pd.Series[str]", site: SiteSettings, place: str, is_recording: bool = False
+) -> Times:
+    """Each device has its own order, so for a recording `date_order` only breaks a tie."""
     text = pa.array(cells.astype("str").fillna("").array)
     with suppress(pa.ArrowInvalid):
         stamps = pa.compute.if_else(pa.compute.equal(text, ""), None, text).cast(pa.timestamp("s"))
@@ -60,7 +63,7 @@ def read_times(cells: "pd.Series[str]", site: SiteSettings, place: str) -> Times
 
     if parts["date"].str.fullmatch(r"\d{5}([.,]\d+)?|\d{10}|\d{13}").mean() > 0.5:
         return _counted(pd.to_numeric(parts["date"].str.replace(",", "."), errors="coerce"), site)
-    clock = _days(parts["date"], seconds, site, place) * DAY + seconds
+    clock = _days(parts["date"], seconds, site, place, is_recording) * DAY + seconds
     if not (parts["zone"] != "").any():
         return Times(clock)
     codes, zones = pd.factorize(parts["zone"])
@@ -99,11 +102,14 @@ def _offset(zone: str) -> float:
     return int(match[1] + "60") * (60 * int(match[2]) + int(match[3] or 0)) if match else 0.0
 
 
-def _days(dates: "pd.Series[str]", seconds: Array, site: SiteSettings, place: str) -> Array:
+def _days(
+    dates: "pd.Series[str]", seconds: Array, site: SiteSettings, place: str, is_recording: bool
+) -> Array:
     codes, found = pd.factorize(dates)
     distinct = found.tolist()
     words = [_plain(date) for date in distinct]
-    orders = [site.date_order] if site.date_order else ["day-first", "month-first"]
+    usual = ["day-first", "month-first"] if is_recording or not site.date_order else []
+    orders = list(dict.fromkeys(filter(None, [site.date_order, *usual])))
     readings = [_parse(words, (*_UNMISTAKABLE, *_ORDERS[order])) for order in orders]
     dated = ~np.isnan(
         _parse(words, (*_UNMISTAKABLE, *_ORDERS["day-first"], *_ORDERS["month-first"]))
@@ -113,17 +119,19 @@ def _days(dates: "pd.Series[str]", seconds: Array, site: SiteSettings, place: st
         wrong = distinct[(dated & np.isnan(readings[0])).argmax()]
         raise UnsettledDates(
             f"{place}: {wrong!r} is not {orders[0]}, unlike "
-            + ("date_order in site.toml" if site.date_order else "other dates in the column")
+            + ("date_order in site.toml" if len(orders) == 1 else "other dates in the column")
             + ". Correct it, or export the file again without opening it in a spreadsheet."
         )
-    if len(whole) == 1 or np.array_equal(whole[0], whole[1], equal_nan=True):
+    if all(np.array_equal(whole[0], other, equal_nan=True) for other in whole[1:]):
         return whole[0]
     # A recording runs through midnight into the next day, not into the next month.
     passes = [_midnights_passed(days, seconds) for days in whole]
-    if min(passes) == 0 < max(passes):
+    if np.count_nonzero(passes) == 1:
         return whole[np.argmax(passes)]
+    if site.date_order and not np.isnan(readings[0][dated]).any():
+        return whole[0]
     raise UnsettledDates(
-        f"{place}: {distinct[(dated & (readings[0] != readings[1])).argmax()]!r} could have the "
+        f"{place}: {distinct[(dated & (readings[-2] != readings[-1])).argmax()]!r} could have the "
         'day or the month first, and no other date settles it. Set date_order = "day-first" or '
         '"month-first" in site.toml.'
     )

@@ -66,13 +66,15 @@ class Spooled:
         return self.shell
 
 
-def receive(stream: Iterator[bytes], limit: int) -> Iterator[Spooled]:
+def receive(
+    stream: Iterator[bytes], limit: int, head_limit: int = MAX_HEAD_BYTES
+) -> Iterator[Spooled]:
     """The whole messages in a stream. One that is cut off is discarded."""
     for first in stream:
         if len(first) < _LENGTHS.size:
             raise Malformed("a message has no lengths")
         head_size, bulk_size = _LENGTHS.unpack_from(first)
-        if head_size > MAX_HEAD_BYTES or bulk_size > limit:
+        if head_size > head_limit or bulk_size > limit:
             raise Malformed(f"a message of {head_size + bulk_size:,} bytes is past the limit")
         file = tempfile.SpooledTemporaryFile(max_size=FRAME_BYTES)  # noqa: SIM115
         try:

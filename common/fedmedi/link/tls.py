@@ -1,11 +1,12 @@
 """TLS 1.3 with AES-256-GCM and a certificate on both sides. There is no other mode."""
 
 import re
+import socket
 import ssl
 from dataclasses import dataclass
 
 from fedmedi.certificates.credentials import AUTHORITY_FILE, Credentials
-from fedmedi.certificates.trust import Role, Untrusted
+from fedmedi.certificates.trust import Party, Role, Untrusted
 from fedmedi.errors import InputError
 
 CIPHER = "TLS_AES_256_GCM_SHA384"
@@ -28,6 +29,16 @@ class Address:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+def listen(address: Address) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+        return socket.create_server((address.host, address.port), family=family, backlog=1024)
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {address}: {error.strerror}. Choose another address or port."
+        ) from None
+
+
 def context(credentials: Credentials) -> ssl.SSLContext:
     folder, role = credentials.folder, credentials.role
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if role == "server" else ssl.PROTOCOL_TLS_CLIENT)
@@ -44,12 +55,12 @@ def context(credentials: Credentials) -> ssl.SSLContext:
     return tls
 
 
-def verified_peer(connection: ssl.SSLSocket, credentials: Credentials, role: Role) -> str:
-    """The peer's name. Call it before any byte is relayed: `ssl` cannot limit TLS 1.3 suites."""
+def verified_peer(connection: ssl.SSLSocket, credentials: Credentials, role: Role) -> Party:
+    """Call it before any byte is relayed: `ssl` cannot limit TLS 1.3 suites."""
     cipher = connection.cipher()
     if cipher is None or cipher[0] != CIPHER:
         raise Untrusted(f"the cipher is {cipher and cipher[0]}, and only {CIPHER} is allowed")
-    return credentials.trust().identify(connection.getpeercert(binary_form=True) or b"", role).name
+    return credentials.trust().identify(connection.getpeercert(binary_form=True) or b"", role)
 
 
 def explain(error: OSError) -> str:

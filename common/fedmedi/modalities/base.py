@@ -91,6 +91,10 @@ class Modality(ABC):
         """Summable statistics. A block that these records say nothing about is left out."""
 
     @abstractmethod
+    def holders(self, study: Study, values: Array) -> Blocks:
+        """For each block of `count`, whether each record has a part in it."""
+
+    @abstractmethod
     def fit(self, study: Study, totals: Blocks) -> JsonValue:
         """Preprocessing, from the counts summed over sites. Withheld blocks are absent."""
 

@@ -11,6 +11,7 @@ from fedmedi.secure_sum import shamir
 from fedmedi.secure_sum.masks import CHECK_CONSTANT, Mask, Masker, own_mask, pair_mask
 from fedmedi.secure_sum.messages import (
     CHECK_WORDS,
+    TOO_FEW,
     Abandoned,
     Advert,
     Confirmation,
@@ -60,7 +61,7 @@ class ServerSum:
         ]
         self._require_quorum(self._maskers, "shared their secrets")
         self._view = view_digest(self._roster.digest(self.request), self._maskers)
-        self._blocks = self._roster.open_blocks(self.request, self._maskers)
+        self._blocks = list(self._roster.contributors(self.request, self._maskers))
         self._total = np.zeros(self.request.words(self._blocks), dtype=self.request.word)
         return {
             name: Envelopes(
@@ -81,8 +82,8 @@ class ServerSum:
 
     def survivor_list(self) -> Survivors:
         self._require_quorum(self.survivors, "uploaded")
-        if self._roster.open_blocks(self.request, self.survivors) != self._blocks:
-            raise Abandoned("dropouts left a block with fewer than three contributors")
+        if not self._roster.hides_survivors(self.request, self._maskers, self.survivors):
+            raise Abandoned(f"dropouts left a block with {TOO_FEW}")
         return Survivors(names=tuple(sorted(self.survivors)))
 
     def confirmations(self, replies: Mapping[str, Confirmation]) -> Confirmations:

@@ -20,6 +20,8 @@ from fedmedi.secure_sum import shamir
 from fedmedi.secure_sum.fixed_point import Term, Terms
 from fedmedi.secure_sum.masks import CHECK_CONSTANT, Masker, agree, derive, own_mask, pair_mask
 from fedmedi.secure_sum.messages import (
+    MIN_CONTRIBUTORS,
+    TOO_FEW,
     Advert,
     Confirmation,
     Confirmations,
@@ -62,7 +64,13 @@ class SiteSum:
 
     @classmethod
     def advertise(
-        cls, identity: Identity, trust: Trust, request: Request, holds: Collection[str], least: int
+        cls,
+        identity: Identity,
+        trust: Trust,
+        request: Request,
+        holds: Collection[str],
+        least: int,
+        least_contributors: int = MIN_CONTRIBUTORS,
     ) -> tuple["SiteSum", Advert]:
         """`least` is the fewest participants that this site accepts."""
         names = request.participants
@@ -78,6 +86,7 @@ class SiteSum:
             channel_key=channel_key.public_key().public_bytes_raw(),
             mask_key=mask_key.public_key().public_bytes_raw(),
             holds=tuple(name for name in request.blocks if name in holds),
+            least=least_contributors,
         )
         advert = advert.model_copy(update={"signature": identity.sign(advert.signed_part(request))})
         state = SumState(
@@ -132,6 +141,11 @@ class SiteSum:
         _require_quorum(self.state.request, maskers, self.state.roster.adverts, self.identity.name)
         return maskers
 
+    def own_blocks(self, maskers: list[str]) -> set[str]:
+        """The blocks to which this site adds anything."""
+        contributors = self.state.roster.contributors(self.state.request, maskers)
+        return {block for block, names in contributors.items() if self.identity.name in names}
+
     def mask(self, inbox: Envelopes, terms: Terms) -> bytes:
         """Every site masks every open block, so that a block's holders cannot be cut off."""
         maskers, state, name = self.maskers(inbox), self._enter("mask"), self.identity.name
@@ -148,8 +162,8 @@ class SiteSum:
                 raise Refused(f"the shares of {peer} were not made for this sum") from None
 
         runs = []
-        for block in roster.open_blocks(request, maskers):
-            size, held = request.blocks[block], block in roster.adverts[name].holds
+        for block, contributors in roster.contributors(request, maskers).items():
+            size, held = request.blocks[block], name in contributors
             own = terms.get(block, []) if held else [Term(np.broadcast_to(0.0, size), 0.0, 0.0)]
             if sum(map(len, own)) != size:
                 raise Refused(f"block {block!r} has no total weight, or another size here")
@@ -168,8 +182,8 @@ class SiteSum:
         state, names = self._enter("confirm"), sorted(survivors.names)
         request, roster, maskers = state.request, state.roster, list(state.shares)
         _require_quorum(request, names, maskers, self.identity.name)
-        if roster.open_blocks(request, names) != roster.open_blocks(request, maskers):
-            raise Refused("a block has fewer than three contributors among the survivors")
+        if not roster.hides_survivors(request, maskers, names):
+            raise Refused(f"among the survivors, a block has {TOO_FEW}")
         self.state = state.model_copy(update={"next_stage": "release", "survivors": names})
         return Confirmation(signature=self.identity.sign(_agreed(self.state)))
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,9 @@ from torch import Tensor
 
 from fedmedi.arrays import Array
 from fedmedi.config.task import Task
+
+if TYPE_CHECKING:
+    from fedmedi.tasks.score_table import ScoreTable
 
 
 class Readout(BaseModel):
@@ -74,6 +78,10 @@ class TaskKind(ABC):
     @abstractmethod
     def refit(self, sums: Array, readout: Readout, slope: bool) -> Readout:
         """Fit the intercept, the threshold and, if asked, the slope to inexact `evidence`."""
+
+    def score_tables(self, sums: Array) -> dict[str, "ScoreTable"]:
+        """By name, the yes-or-no outcomes that have an ROC and a calibration curve."""
+        return {}
 
     @property
     def evidence_size(self) -> int:

@@ -74,6 +74,10 @@ class Bernoulli(TaskKind):
                 thresholds[position] = float(expit(shift + stretch * threshold))
         return Readout(intercept=intercept, scale=readout.scale * stretch, thresholds=thresholds)
 
+    def score_tables(self, sums: Array) -> dict[str, ScoreTable]:
+        names = self.task.values if self.task.kind == "multilabel" else [self.task.label]
+        return dict(zip(names, self._tables(sums), strict=True))
+
     def _tables(self, sums: Array) -> list[ScoreTable]:
         return ScoreTable.several(sums[_TALLIES * self.outputs :], self.outputs)
 

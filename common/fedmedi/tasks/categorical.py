@@ -82,5 +82,8 @@ class Categorical(TaskKind):
         damped = shifts * (1 - shares / shares.sum())
         return Readout(intercept=(readout.intercept + damped).tolist(), scale=readout.scale)
 
+    def score_tables(self, sums: Array) -> dict[str, ScoreTable]:
+        return dict(zip(self.task.values, self._tables(sums), strict=True))
+
     def _tables(self, sums: Array) -> list[ScoreTable]:
         return ScoreTable.several(sums[1 + self.outputs**2 :], self.outputs)

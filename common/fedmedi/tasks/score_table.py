@@ -12,6 +12,7 @@ from fedmedi.tasks.base import ratio
 EDGES = np.linspace(-12, 12, 601)
 CENTRES = (EDGES[:-1] + EDGES[1:]) / 2
 CALIBRATION_GROUPS = 10
+ROC_POINTS = 101
 
 # Prior standard deviations in a refit. They keep a few patients from moving a model far.
 _INTERCEPT_SD = 1.0
@@ -56,10 +57,29 @@ class ScoreTable:
 
     def calibration_error(self) -> float:
         """The mean gap between predicted and observed risk, over tenths of the patients."""
+        rows, risk, positives = self._grouped(CALIBRATION_GROUPS)
+        return ratio(np.abs(risk - positives).sum(), rows.sum())
+
+    def calibration(self) -> list[tuple[float, float]]:
+        """Predicted and observed risk by tenths, or by fewer groups of about ten rows."""
+        count = int((self.negatives + self.positives).sum()) // CALIBRATION_GROUPS
+        groups = zip(*self._grouped(min(CALIBRATION_GROUPS, count)), strict=True)
+        return [(round(risk / n, 4), round(ill / n, 4)) for n, risk, ill in groups if n > 0]
+
+    def roc(self) -> list[tuple[float, float]]:
+        """False and true positive rates, at even steps along the curve."""
+        false, true = (
+            np.append(0, np.cumsum(own[::-1])) / own.sum()
+            for own in (self.negatives, self.positives)
+        )
+        along = np.linspace(0, 2, ROC_POINTS)
+        rates = [np.interp(along, false + true, own).round(4).tolist() for own in (false, true)]
+        return list(zip(*rates, strict=True))
+
+    def _grouped(self, count: int) -> list[Array]:
         rows = self.negatives + self.positives
-        groups = (np.cumsum(rows) - rows / 2) * CALIBRATION_GROUPS // max(rows.sum(), 1)
-        gaps = np.bincount(groups.astype(int), weights=self.risk - self.positives)
-        return ratio(np.abs(gaps).sum(), rows.sum())
+        groups = ((np.cumsum(rows) - rows / 2) * count // max(rows.sum(), 1)).astype(int)
+        return [np.bincount(groups, weights=own) for own in (rows, self.risk, self.positives)]
 
     def threshold(self) -> float:
         """The log-odds with the greatest sensitivity plus specificity (Youden's index)."""

@@ -15,6 +15,7 @@ from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
 from fedmedi.data.folder import SiteFolder
 from fedmedi.data.times import DAY, as_text
+from fedmedi.errors import listing
 from fedmedi.modalities.base import Feed, ItemisedModality, Preparation
 from fedmedi.modalities.cgm.export import EVENTS
 from fedmedi.modalities.cgm.reader import exports_by_patient, read_traces, write_trace
@@ -58,11 +59,12 @@ class Recording:
 
 class Cgm(ItemisedModality):
     def records(self, folder: SiteFolder) -> pd.DataFrame:
-        patients = exports_by_patient(folder.path) if folder.path else {}
+        patients = exports_by_patient(folder.path) if folder.path and folder.allows("cgm") else {}
         return pd.DataFrame({"patient_id": list(patients)}, dtype="str")
 
     def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
-        traces = read_traces(folder.path, folder.site, folder.report) if folder.path else {}
+        path = folder.path if folder.allows("cgm") else None
+        traces = read_traces(path, folder.site, folder.report) if path else {}
         until = np.where(np.isnan(folder.moments), np.inf, folder.moments)
         patients, recordings = folder.ids["patient_id"], objects([None] * len(until))
         reached: dict[str, float] = {}
@@ -72,6 +74,10 @@ class Cgm(ItemisedModality):
             recordings[row] = Recording(traces[patient], reached.get(patient, -np.inf), until[row])
             reached[patient] = until[row]
         late = sum(int((traces[patient].clock > end).sum()) for patient, end in reached.items())
+        brief = [patient for patient, trace in traces.items() if not len(trace.steps)]
+        folder.report.drop(
+            f"CGM with under an hour of unbroken wear ({listing(brief)})", len(brief)
+        )
         folder.report.drop("CGM: readings after index_time", late)
         return recordings
 
@@ -97,6 +103,13 @@ class Cgm(ItemisedModality):
             return {}
         moments = np.array([((now / _SUM_UNIT) ** power).sum() for power in range(3)])
         return {"glucose": moments} | dict.fromkeys(self.parts(study, "", values), np.ones(1))
+
+    def holders(self, study: Study, values: Array) -> Blocks:
+        kinds = [{"glucose", *event_kinds(own.trace)} if own else set() for own in values]
+        return {
+            block: np.array([block in own for own in kinds], dtype=bool)
+            for block in self.count_sizes(study)
+        }
 
     def fit(self, study: Study, totals: Blocks) -> JsonValue:
         if "glucose" not in totals:

@@ -17,7 +17,7 @@ from fedmedi.modalities.cgm.export import Export
 from fedmedi.modalities.cgm.nightscout import read_nightscout
 from fedmedi.modalities.cgm.ohio import read_ohio
 from fedmedi.modalities.cgm.tabular import read_tabular
-from fedmedi.modalities.cgm.trace import Trace, merge
+from fedmedi.modalities.cgm.trace import Contradiction, Trace, merge
 
 FOLDER = "cgm"
 
@@ -42,6 +42,8 @@ def exports_by_patient(site_folder: Path) -> dict[str, list[Path]]:
 
 
 def read_export(path: Path, site: SiteSettings) -> Export:
+    if _unpacked(path).suffix.lower() == ".pdf":
+        raise InputError(f"{path}: is a printed report. Export the readings as CSV.")
     return _READERS.get(_unpacked(path).suffix.lower(), read_tabular)(path, site)
 
 
@@ -61,7 +63,13 @@ def read_traces(site_folder: Path, site: SiteSettings, report: ReadReport) -> di
                 report.skipped[str(path)] = "has no sensor reading. Export it again."
             exports.append(export)
             notes.update(export.notes)
-        if trace := merge(exports, left_out):
+        try:
+            trace = merge(exports, left_out)
+        except Contradiction as problem:
+            fix = "Remove any other person's file or, if one is in UTC, set timezone in site.toml."
+            report.skipped[str(site_folder / FOLDER / patient)] = f"{problem}. {fix}"
+            continue
+        if trace:
             traces[patient], report.cgm[patient] = trace, trace.summary()
     for what, count in left_out.items():
         report.drop(f"CGM: {what}", count)

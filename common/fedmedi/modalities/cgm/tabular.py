@@ -51,6 +51,7 @@ _COLUMNS = {
     "type": ("eventtype",),
     "subtype": ("eventsubtype",),
     "duration": (r"duration\(hh:mm:ss\)",),
+    "patient": (r"(patient|subject|participant)(id)?|ptid",),
     "running": (r"transmittertime.*",),
 }
 _LIMITS = {r"lo|low|niedrig|bas|bajo|<.*": LOW, r"hi|high|hoch|haut|élevé|alto|>.*": HIGH}
@@ -90,7 +91,11 @@ def from_table(table: Table, site: SiteSettings) -> Export:
     places = {name: at for name in _COLUMNS if (at := _find(header, name)) is not None}
     cells = table.cells.iloc[:, list(places.values())].set_axis(list(places), axis=1)
     columns = _Cells(replace(table, cells=cells), site)
-    times = read_times(columns.stamps(), site, table.source)
+    if (patients := len(set(columns.text("patient")[1].str.strip()) - MISSING)) > 1:
+        raise InputError(
+            f"{table.source}: holds {patients} patients. Give each their own file or folder."
+        )
+    times = read_times(columns.stamps(), site, table.source, is_recording=True)
 
     # Clarity keeps alert thresholds and calibrations in the glucose column.
     is_reading = columns.says("type", "egv") if "type" in places else np.ones(len(cells), bool)

@@ -24,6 +24,13 @@ MAX_GAP = 3 * STEP + 120
 """A longer gap between readings is masked, and a shorter one interpolated."""
 MIN_HISTORY = 4 * STEP - 120
 _LABEL_SLACK = 150
+# Median differences between overlapping exports.
+_OTHER_SENSOR, _OTHER_PERSON = 0.03, 0.2
+_TELLING_SECONDS = 6 * 3600
+
+
+class Contradiction(Exception):
+    """One patient's exports cannot all be of that patient, on one clock."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +117,9 @@ def merge(exports: Sequence[Export], left_out: Counter[str]) -> Trace | None:
             own_time + window, "right"
         )
         left_out["repeated readings"] += len(own_clock) - int(new.sum())
+        second = _of_another_sensor(own_time, own_glucose[first], time, glucose)
+        left_out["readings of a second sensor worn at the same time"] += int((new & second).sum())
+        new &= ~second
         places = np.searchsorted(time, own_time[new])
         time = np.insert(time, places, own_time[new])
         clock = np.insert(clock, places, own_clock[first[new]])
@@ -125,6 +135,21 @@ def merge(exports: Sequence[Export], left_out: Counter[str]) -> Trace | None:
         if len(own := events[events["kind"] == kind].sort_values("time", kind="stable"))
     }
     return Trace(time, clock, glucose, by_kind)
+
+
+def _of_another_sensor(time: Array, glucose: Array, known_time: Array, known: Array) -> Array:
+    """Which readings lie among known ones that they do not match. Mixed in, they would zigzag."""
+    if len(known_time) < 2:
+        return np.zeros(len(time), dtype=bool)
+    gaps = np.diff(known_time, prepend=-(2**40), append=2**40)
+    covered = gaps[np.searchsorted(known_time, time)] <= STEP + _LABEL_SLACK
+    if not covered.any():
+        return np.asarray(covered)
+    expected = np.interp(time[covered], known_time, known)
+    apart = np.median(np.abs(glucose[covered] - expected) / expected)
+    if apart > _OTHER_PERSON and np.ptp(time[covered]) >= _TELLING_SECONDS:
+        raise Contradiction(f"its exports differ by {apart:.0%} where they overlap")
+    return np.asarray(covered & (apart > _OTHER_SENSOR))
 
 
 def _readings(export: Export, left_out: Counter[str]) -> tuple[Array, Array, Array, list[Setback]]:

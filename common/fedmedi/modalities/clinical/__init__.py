@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 class Clinical(Modality):
     def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
-        needed, columns = _seen(study, tasks), folder.patients
+        needed = _seen(study, tasks)
+        columns = folder.patients if folder.allows("clinical") else None
         values = np.full((len(folder.ids), len(study.features)), np.nan, order="F")
         for position, name in enumerate(sorted(study.features)):
             if name in needed and columns is not None:
@@ -64,6 +65,9 @@ class Clinical(Modality):
             )
             if not np.isnan(column).all()
         }
+
+    def holders(self, study: Study, values: Array) -> Blocks:
+        return dict(zip(sorted(study.features), ~np.isnan(values.T), strict=True))
 
     def fit(self, study: Study, totals: Blocks) -> JsonValue:
         method = study.architecture.clinical.scaling

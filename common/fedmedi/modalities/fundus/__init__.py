@@ -18,7 +18,14 @@ from fedmedi.data.times import as_text
 from fedmedi.files import link_or_copy
 from fedmedi.modalities.base import Feed, ItemisedModality, Preparation
 from fedmedi.modalities.fundus.photo import Photo
-from fedmedi.modalities.fundus.reader import TABLE, copies, image_labels, read_photos, stored_name
+from fedmedi.modalities.fundus.reader import (
+    TABLE,
+    copies,
+    image_labels,
+    image_table,
+    read_photos,
+    stored_name,
+)
 
 if TYPE_CHECKING:
     from fedmedi.modalities.fundus.inputs import Inputs
@@ -27,7 +34,7 @@ if TYPE_CHECKING:
 
 class Fundus(ItemisedModality):
     def records(self, folder: SiteFolder) -> pd.DataFrame:
-        table = folder.table(TABLE)
+        table = image_table(folder)
         return super().records(folder) if table is None else table.ids(distinct=False)
 
     def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
@@ -69,6 +76,10 @@ class Fundus(ItemisedModality):
         photos = _distinct(values)
         return _inputs(study, study.architecture).count(photos) if photos else {}
 
+    def holders(self, study: Study, values: Array) -> Blocks:
+        photographed = np.array([any(map(_is_worth_writing, own)) for own in values], dtype=bool)
+        return dict.fromkeys(self.count_sizes(study), photographed)
+
     def fit(self, study: Study, totals: Blocks) -> JsonValue:
         return _inputs(study, study.architecture).fit(totals) if totals else {}
 
@@ -98,7 +109,7 @@ class Fundus(ItemisedModality):
         return {"quality": np.array([photo.quality for photo in _photos(values)], dtype=object)}
 
     def has_labels(self, study: Study, task: str, folder: SiteFolder) -> bool:
-        tables = [folder.table(TABLE), folder.patients] if folder.table(TABLE) else []
+        tables = [image_table(folder), folder.patients] if image_table(folder) else []
         return any(table and table.find(study.tasks[task].label) for table in tables)
 
     def item_labels(self, study: Study, task: str, folder: SiteFolder, values: Array) -> Array:

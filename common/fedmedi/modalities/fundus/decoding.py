@@ -36,7 +36,9 @@ def _picture(content: bytes, side: int) -> Image.Image:
         raise _too_large()
     # A JPEG decodes several times as fast at a fraction of its size.
     image.draft("RGB", (side, side))
-    return ImageOps.exif_transpose(image).convert("RGB")
+    upright = ImageOps.exif_transpose(image)
+    # Pillow would clip 16-bit grey, not scale it.
+    return (upright.point(lambda v: v / 257) if upright.mode == "I;16" else upright).convert("RGB")
 
 
 def _dicom(content: bytes) -> Image.Image:

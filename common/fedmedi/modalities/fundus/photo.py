@@ -53,6 +53,8 @@ def inspect(name: str, path: Path, cache: Cache) -> Photo:
     from fedmedi.modalities.fundus.decoding import Unreadable
     from fedmedi.modalities.fundus.duplicates import fingerprint
 
+    if not name:
+        return Photo(name, path, "unreadable", "names no image")
     try:
         content = read_bytes(path, MAX_IMAGE_BYTES)
         digest = hashlib.sha256(content).hexdigest()

@@ -20,9 +20,13 @@ from fedmedi.modalities.fundus.photo import RECIPE, Photo, inspect
 TABLE = "fundus"
 
 
+def image_table(folder: SiteFolder) -> Columns | None:
+    return folder.table(TABLE) if folder.allows("fundus") else None
+
+
 def read_photos(folder: SiteFolder) -> Array:
     """A list for each record."""
-    by_record, table = [list[Photo]() for _ in range(len(folder.ids))], folder.table(TABLE)
+    by_record, table = [list[Photo]() for _ in range(len(folder.ids))], image_table(folder)
     if table is None or folder.path is None:
         return objects(by_record)
     header = table.find("image")
@@ -75,7 +79,7 @@ def _counted_as_one(photos: list[Photo], patients: "pd.Series[str]") -> Array:
 
 def image_labels(task: Task, name: str, folder: SiteFolder, values: Array) -> Array:
     """From `fundus.csv`, or else the patient's. One copy of a photograph keeps its label."""
-    table, photos = folder.table(TABLE), [photo for own in values for photo in own]
+    table, photos = image_table(folder), [photo for own in values for photo in own]
     if table is None:
         return read_labels(task, None)
     if not table.find(task.label) and folder.patients and folder.patients.find(task.label):

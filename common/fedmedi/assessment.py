@@ -1,0 +1,130 @@
+"""A model's test: metrics, curves and subgroups, all from sums that sites can add."""
+
+import itertools
+from collections.abc import Mapping
+
+import numpy as np
+from pydantic import BaseModel
+
+from fedmedi.arrays import Array, Blocks
+from fedmedi.config.study import Study
+from fedmedi.data.labels import labelled
+from fedmedi.evaluation import RESAMPLES, Estimate, Scored, estimates
+from fedmedi.secure_sum.messages import BREAKDOWN
+from fedmedi.subgroups import breakdowns
+from fedmedi.tasks import task_kinds
+from fedmedi.tasks.base import Readout, TaskKind
+from fedmedi.training.examples import Examples
+
+SUBGROUP_RESAMPLES = 79
+"""The second lowest and second highest of 79 draws bound 95%."""
+MIN_PATIENTS = 20
+"""Fewer get no curve and no figures of their own."""
+
+Points = list[tuple[float, float]]
+
+
+class Curves(BaseModel):
+    auc: float
+    roc: Points
+    calibration: Points
+    """The mean predicted risk and the observed share, for groups of equal size."""
+
+
+class Subgroup(BaseModel):
+    feature: str
+    group: str
+    patients: int | None = None
+    metrics: dict[str, Estimate] = {}
+
+
+class Assessment(BaseModel):
+    patients: int
+    metrics: dict[str, Estimate]
+    curves: dict[str, Curves]
+    subgroups: list[Subgroup]
+
+
+def tally_sizes(study: Study) -> dict[str, int]:
+    """For everyone, or for each group in turn: the patients, the evidence, then its resamples."""
+    sizes = {}
+    for task, kind in task_kinds(study).items():
+        sizes[task] = 1 + kind.evidence_size * (1 + RESAMPLES)
+        for own in breakdowns(study):
+            each = 1 + kind.evidence_size * (1 + SUBGROUP_RESAMPLES)
+            sizes[task + BREAKDOWN + own.feature] = each * len(own.groups)
+    return sizes
+
+
+def scored_records(examples: Examples) -> dict[str, Array]:
+    """For each block of `tally` that is not empty, the record of each case in it."""
+    records, cohort = {}, examples.cohort
+    groups = {own.feature: own.of(cohort) for own in breakdowns(cohort.study)}
+    for task in examples.labelled_tasks:
+        records[task] = owners = cohort.owners(task)[labelled(examples.labels[task])]
+        for feature, group_of in groups.items():
+            if len(known := owners[group_of[owners] >= 0]):
+                records[task + BREAKDOWN + feature] = known
+    return records
+
+
+def tally(examples: Examples, scored: Mapping[str, Scored], seed: int) -> Blocks:
+    blocks, records = {}, scored_records(examples)
+    # Shared draws would tie one patient's cells in different blocks together.
+    seeds = itertools.count(seed)
+    for task, own in scored.items():
+        blocks[task] = _tally(own, next(seeds), RESAMPLES)
+        for breakdown in breakdowns(examples.cohort.study):
+            if (block := task + BREAKDOWN + breakdown.feature) in records:
+                group_of = breakdown.of(examples.cohort)[records[task]]
+                parts = (own.take(group_of == group) for group in range(len(breakdown.groups)))
+                blocks[block] = np.concatenate(
+                    [_tally(p, next(seeds), SUBGROUP_RESAMPLES) for p in parts]
+                )
+    return blocks
+
+
+def assess(
+    study: Study, readouts: Mapping[str, Readout], totals: Blocks, exact: Blocks | None = None
+) -> dict[str, Assessment]:
+    """`exact` has a task's unbinned evidence, where one party holds all the patients."""
+    found = {}
+    for task, kind in task_kinds(study).items():
+        if task not in totals:
+            continue
+        patients, sums, resampled = _untally(totals[task], kind)
+        subgroups = []
+        for own in breakdowns(study):
+            if (block := totals.get(task + BREAKDOWN + own.feature)) is not None:
+                for group, part in zip(own.groups, np.split(block, len(own.groups)), strict=True):
+                    subgroups.append(_subgroup(own.feature, group, part, kind, readouts[task]))
+        best = exact[task] if exact else sums
+        found[task] = Assessment(
+            patients=patients,
+            metrics=estimates(kind, readouts[task], best, resampled, patients),
+            curves={
+                name: Curves(auc=table.auc(), roc=table.roc(), calibration=table.calibration())
+                for name, table in kind.score_tables(best).items()
+                if table.has_both_classes and patients >= MIN_PATIENTS
+            },
+            subgroups=subgroups,
+        )
+    return found
+
+
+def _subgroup(feature: str, group: str, part: Array, kind: TaskKind, readout: Readout) -> Subgroup:
+    patients, sums, resampled = _untally(part, kind)
+    if patients < MIN_PATIENTS:
+        return Subgroup(feature=feature, group=group)
+    metrics = estimates(kind, readout, sums, resampled, patients)
+    return Subgroup(feature=feature, group=group, patients=patients, metrics=metrics)
+
+
+def _tally(own: Scored, seed: int, resamples: int) -> Array:
+    patients = len(np.unique(own.patients))
+    return np.concatenate([[patients], own.sums(), own.resampled_sums(seed, resamples).ravel()])
+
+
+def _untally(flat: Array, kind: TaskKind) -> tuple[int, Array, Array]:
+    sums = flat[1:].reshape(-1, kind.evidence_size)
+    return round(flat[0]), sums[0], sums[1:]

@@ -1,0 +1,1 @@
+"""What all our pages share: their look, their charts, and how they are served."""
