@@ -124,7 +124,13 @@ def retina(bench):
     model, split, seconds = bench.trained(bench.imported("aptos"), "retinopathy")
     sites = sorted(split.glob("sites/*"))
     (features, grades, _), _ = labelled_inputs(model, "retinopathy", sites, "fundus")
-    linear = LogisticRegressionCV(Cs=np.logspace(-4, -1, 7), scoring="neg_log_loss", max_iter=2000)
+    linear = LogisticRegressionCV(
+        Cs=np.logspace(-4, -1, 7),
+        l1_ratios=(0,),
+        scoring="neg_log_loss",
+        max_iter=2000,
+        use_legacy_attributes=False,
+    )
     pooled = make_pipeline(StandardScaler(), linear).fit(
         features.reshape(len(grades), -1), grades[:, 0]
     )

@@ -5,7 +5,6 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import signal
-import socket
 import time
 from collections import Counter
 from dataclasses import dataclass, field
@@ -17,7 +16,6 @@ from fault_lab import party
 from fault_lab.faults import ROUNDS, SITES
 from fault_lab.wire import Wire
 from fedmedi import run_model, saved_model
-from fedmedi.data.output import write_table
 from fedmedi.link.tls import Address
 from fedmedi.parties import Parties
 from fedmedi.secure_sum.fixed_point import PRECISION
@@ -25,31 +23,17 @@ from fedmedi_client.config import SiteConfig
 from fedmedi_client.ledger import Ledger
 from fedmedi_server.config import ServerConfig
 from fedmedi_server.events import Events
-from fedmedi_study.preparation import prepare
-from fedmedi_study.simulated import simulated_patients
+from harness import free_port, simulated_parties
 
 SILENCE_SECONDS = 3
 OUTAGE_SECONDS = 5
 HANG_SECONDS = 180
-STUDY = f"""
-simulated = true
-[features]
-age = {{ range = [0, 120] }}
-bmi = {{ range = [10, 100] }}
-[tasks.diabetes]
-label = "diagnosed"
-[federation]
-rounds = {ROUNDS}
-silence_seconds = {SILENCE_SECONDS}
-rejoin_seconds = 60
-"""
+PRELOADED = ["fedmedi_client.run", "fedmedi_study.preparation", "torch._dynamo"]
 
 
 def prepared(folder):
-    write_table(simulated_patients(1500, seed=1), folder / "data" / "patients.csv")
-    (folder / "study.toml").write_text(STUDY)
-    prepare(folder / "study.toml", folder / "data", folder / "parties", SITES, 50, ["127.0.0.1"])
-    return Parties(folder / "parties")
+    settings = f"rounds = {ROUNDS}\nsilence_seconds = {SILENCE_SECONDS}\nrejoin_seconds = 60"
+    return simulated_parties(folder, 1500, SITES, settings)
 
 
 @dataclass
@@ -67,9 +51,8 @@ class Trial:
 
     def run(self):
         self.folder.mkdir(parents=True)
-        multiprocessing.set_forkserver_preload([party.__name__, "torch._dynamo"])
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        multiprocessing.set_forkserver_preload(PRELOADED)
+        self._port = free_port()
         self._wires = {site.path.name: Wire(self._port) for site in self.parties.sites}
         self._running, self._thaw, started = {}, None, time.monotonic()
         try:

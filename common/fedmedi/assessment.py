@@ -1,7 +1,7 @@
 """A model's test: metrics, curves and subgroups, all from sums that sites can add."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from pydantic import BaseModel
@@ -11,7 +11,7 @@ from fedmedi.config.study import Study
 from fedmedi.data.labels import labelled
 from fedmedi.evaluation import RESAMPLES, Estimate, Scored, estimates
 from fedmedi.secure_sum.messages import BREAKDOWN
-from fedmedi.subgroups import breakdowns
+from fedmedi.subgroups import Breakdown, breakdowns
 from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout, TaskKind
 from fedmedi.training.examples import Examples
@@ -20,6 +20,7 @@ SUBGROUP_RESAMPLES = 79
 """The second lowest and second highest of 79 draws bound 95%."""
 MIN_PATIENTS = 20
 """Fewer get no curve and no figures of their own."""
+MIN_HIDDEN = 5
 
 Points = list[tuple[float, float]]
 
@@ -96,8 +97,7 @@ def assess(
         subgroups = []
         for own in breakdowns(study):
             if (block := totals.get(task + BREAKDOWN + own.feature)) is not None:
-                for group, part in zip(own.groups, np.split(block, len(own.groups)), strict=True):
-                    subgroups.append(_subgroup(own.feature, group, part, kind, readouts[task]))
+                subgroups += _subgroups(own, block, kind, readouts[task])
         best = exact[task] if exact else sums
         found[task] = Assessment(
             patients=patients,
@@ -112,12 +112,25 @@ def assess(
     return found
 
 
-def _subgroup(feature: str, group: str, part: Array, kind: TaskKind, readout: Readout) -> Subgroup:
-    patients, sums, resampled = _untally(part, kind)
-    if patients < MIN_PATIENTS:
-        return Subgroup(feature=feature, group=group)
-    metrics = estimates(kind, readout, sums, resampled, patients)
-    return Subgroup(feature=feature, group=group, patients=patients, metrics=metrics)
+def shown_groups(sizes: Sequence[int]) -> list[bool]:
+    """The total less the shown groups is known, so it must not stand for a handful of patients."""
+    shown = [size >= MIN_PATIENTS for size in sizes]
+    hidden = sum(size for size in sizes if size < MIN_PATIENTS)
+    if 0 < hidden < MIN_HIDDEN and any(shown):
+        shown[sizes.index(min(size for size in sizes if size >= MIN_PATIENTS))] = False
+    return shown
+
+
+def _subgroups(own: Breakdown, block: Array, kind: TaskKind, readout: Readout) -> list[Subgroup]:
+    parts = [_untally(part, kind) for part in np.split(block, len(own.groups))]
+    groups = [Subgroup(feature=own.feature, group=name) for name in own.groups]
+    shown = shown_groups([patients for patients, *_ in parts])
+    for group, (patients, sums, resampled) in itertools.compress(
+        zip(groups, parts, strict=True), shown
+    ):
+        group.patients = patients
+        group.metrics = estimates(kind, readout, sums, resampled, patients)
+    return groups
 
 
 def _tally(own: Scored, seed: int, resamples: int) -> Array:

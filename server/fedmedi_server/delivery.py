@@ -20,6 +20,7 @@ def deliver(members: Members, model: Payload, failure: str) -> None:
             Step.FINISH, dict.fromkeys(sites, content), Farewell
         ).items():
             told.add(name)
+            members.forget(name)
             facts = {"site": name, "ledger": farewell.ledger, "model": bool(model)}
             events.emit(
                 "delivered", f"{name} was told of the end", None, **facts, final=not failure

@@ -51,6 +51,9 @@ class Reception:
         for reply in self.grid.send_and_receive(messages, timeout=timeout) if messages else ():
             yield from self._checked(reply, reply.metadata.src_node_id, invitation)
 
+    def rest(self, node: int) -> None:
+        self._invite_after[node] = time.monotonic() + self.study.federation.silence_seconds / 2
+
     def _invitation(self) -> Invitation:
         return Invitation(study=self.study.canonical(), nonce=secrets.token_bytes(32))
 
@@ -68,6 +71,6 @@ class Reception:
         except (Untrusted, ValueError) as problem:
             reason = problem if isinstance(problem, Untrusted) else "its reply is malformed"
             self.events.emit("turned-away", f"Node {node} was not enrolled: {reason}")
-            self._invite_after[node] = time.monotonic() + self.study.federation.silence_seconds / 4
+            self.rest(node)
         else:
             yield Member(node, party, enrolment)

@@ -98,6 +98,11 @@ class Members:
             absent = sorted(set(names) - set(self.connected()))
         return absent
 
+    def forget(self, name: str) -> None:
+        """Its node is invited again only after a pause."""
+        self._reception.rest(self._members.pop(name).node)
+        self._states.pop(name, None)
+
     def begin_sum(self, purpose: Purpose, round_: int, sites: Collection[str]) -> None:
         self.earlier_set = []
         text = f"Summing the {purpose} of {len(sites)} sites"
@@ -190,8 +195,7 @@ class Members:
                 trust.identify(member.enrolment.certificate, "site")
                 warnings.append(trust.expiry_warning(member.party.certificate))
             except Untrusted as reason:
-                del self._members[name]
-                self._states.pop(name, None)
+                self.forget(name)
                 self.events.emit("dismissed", f"{name} is out of the study: {reason}", site=name)
         for text in sorted(set(filter(None, warnings)) - self._warned):
             self._warned.add(text)

@@ -38,7 +38,7 @@ def prepare(
         logger.info("%s is prepared already", out)
         return
     split.cohort.report.log()
-    for name in ("server", *split.site_names, "authority"):
+    for name in ("server", *split.site_names, "authority/certs"):
         (_empty if begun.exists() else require_unused)(out / name)
     write_atomically(begun, mark, mode=0o644)
     Network(study, study.architecture).load_pretrained()

@@ -6,6 +6,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import fedmedi
+from fedmedi.assessment import shown_groups
 from fedmedi.data.holdout import assign_parts
 from fedmedi.data.output import write_table
 from support import demo_folder, train_in_process
@@ -62,3 +63,11 @@ def test_a_breakdown_that_would_expose_the_site_without_it_is_withheld(tmp_path,
     small = [group for group in subgroups if not group["patients"]]
     assert small
     assert not any(group["metrics"] for group in small)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "shown"),
+    [([0, 20, 90], [0, 1, 1]), ([1, 90, 20], [0, 1, 0]), ([2, 3, 90], [0, 0, 1]), ([1, 2], [0, 0])],
+)
+def test_no_handful_of_patients_can_be_found_by_subtraction(sizes, shown):
+    assert shown_groups(sizes) == shown
