@@ -118,4 +118,6 @@ def revoke(folder: Authority, site: SiteName) -> None:
     """Revoke a site's certificates."""
     from fedmedi.certificates import folders
 
-    say(f"Revoked {site}. Copy {folders.revoke(folder, site)} into the server's --certs folder.")
+    revocations = folders.revoke(folder, site)
+    say(f"Revoked {site}. Unless the server uses {folder / 'server'} itself, copy")
+    say(f"{revocations} into its --certs folder.")

@@ -70,3 +70,5 @@ def ledger(
     rows = [(kind, f"{count:,}", f"{sizes[kind]:,}") for kind, count in counts.items()]
     say_table([("kind", "messages", "bytes"), *rows])
     say(f"The chain of {last.number:,} entries is intact. Newest hash: {last.hash}")
+    if last.kind == "farewell":
+        say(f"The server was given the hash before it: {last.previous}")

@@ -111,7 +111,8 @@ def _handshake(server: tls.Address, credentials: Credentials) -> tuple[ssl.SSLSo
     except ssl.SSLCertVerificationError as error:
         raise FedMediError(
             f"Refused the server at {server}: {tls.explain(error).rstrip('.')}. Use a name or "
-            "address that the server's certificate has, and the consortium's own ca.crt."
+            "address that the server's certificate has (the coordinator can add one with "
+            "`fedmedi certs renew`), and the consortium's own ca.crt."
         ) from None
     except OSError as error:
         if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):

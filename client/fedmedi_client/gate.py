@@ -3,6 +3,7 @@
 import hmac
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from flwr.app import ConfigRecord, RecordDict
@@ -71,7 +72,7 @@ class Gate:
 
     def _advertise(self, content: RecordDict, kept: ConfigRecord) -> tuple[SiteSum, RecordDict]:
         opening, statistics = body_of(content, Opening), payload_of(content).get("statistics", b"")
-        request, study_digest = opening.request, self.study.digest()
+        request, study_digest = opening.request, self._study_digest
         question = Question.model_validate_json(request.question)
         if request.study != study_digest or not 0 <= question.round <= self.study.federation.rounds:
             raise Refused("the request is no part of the study that this site approved")
@@ -138,7 +139,7 @@ class Gate:
         if question.purpose == "weights":
             # Summed over every sample of sites, which is why they are coarsened.
             return b""
-        parts = [self.study.digest(), question.purpose.encode()]
+        parts = [self._study_digest, question.purpose.encode()]
         if question.purpose != "statistics":
             parts.append(question.payload.get("model", b""))
         if question.purpose == "update":
@@ -153,6 +154,10 @@ class Gate:
         name = question.purpose + (f", round {question.round}" if question.round else "")
         peers = sorted(set(sites) - {self.credentials.identity.name})
         return ConfigRecord({"sum": name, "peers": " ".join(peers)})
+
+    @cached_property
+    def _study_digest(self) -> bytes:
+        return self.study.digest()
 
     def _trust(self, kept: ConfigRecord) -> Trust:
         return self.credentials.trust().with_revocations(_bytes(kept, "revocations"))

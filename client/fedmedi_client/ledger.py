@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -85,6 +86,8 @@ class Ledger:
         """Raises `Tampered` at the first fault. `head` is a hash that the chain must hold."""
         if not self.path.is_file():
             raise InputError(f"{self.folder}: has no {FILE}. Give the --out folder of a client.")
+        if head is not None and not re.fullmatch("[0-9a-f]{16,64}", head):
+            raise InputError(f"{head!r} is no hash. Give at least its first 16 digits.")
         previous, witnessed = "", head is None
         with self.path.open("rb") as file:
             for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
@@ -98,7 +101,7 @@ class Ledger:
                     raise Tampered(f"{self.path}, line {number}: was changed.")
                 if (entry.number, entry.previous) != (number, previous):
                     raise Tampered(f"{self.path}, line {number}: does not follow the line before.")
-                previous, witnessed = entry.hash, witnessed or entry.hash == head
+                previous, witnessed = entry.hash, witnessed or entry.hash.startswith(head or "")
                 yield entry
         if not witnessed:
             raise Tampered(f"{self.path}: no entry has that hash, so it was cut or rewritten.")

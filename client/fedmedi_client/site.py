@@ -21,7 +21,7 @@ from fedmedi.dialogue import (
     pack,
     payload_of,
 )
-from fedmedi.errors import InputError, printable
+from fedmedi.errors import InputError, listing, printable
 from fedmedi.secure_sum.messages import Refused
 from fedmedi_client.config import SiteConfig
 from fedmedi_client.gate import Gate
@@ -81,6 +81,8 @@ def check_study(config: SiteConfig, approved: Study, canonical: str) -> None:
 
 def read_patients(study: Study, config: SiteConfig) -> tuple[Cohort, Policy]:
     """Only what the site's policy lets a study use."""
+    if config.out.resolve() in (config.folder.resolve(), config.certs.resolve()):
+        raise InputError(f"{config.out}: holds your data or key. Give --out a folder of its own.")
     cohort = read_cohort(study, config.folder, under_policy=True)
     policy = SiteSettings.read(config.folder, study).policy
     if (patients := cohort.patients_in(cohort.has_label())) < policy.min_patients:
@@ -97,6 +99,12 @@ def open_site(config: SiteConfig) -> Site:
     study, credentials = Study.read(config.study), Credentials.read(config.certs, "site")
     cohort, policy = read_patients(study, config)
     cohort.report.log()
+    logger.info(
+        "Policy: %s; sits out of sums with fewer than %d sites; min_patients is %d",
+        listing(policy.modalities),
+        policy.min_participants,
+        policy.min_patients,
+    )
     memory = Memory(config.out / "memory.sqlite")
     secret = bytes.fromhex(config.secret) or memory.secret()
     patients = Patients(study, cohort, policy.min_patients)

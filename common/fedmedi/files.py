@@ -171,6 +171,8 @@ def locked(folder: Path) -> Iterator[None]:
     try:
         lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
     except filelock.Timeout:
-        raise InputError(f"{folder}: is in use by another process. Choose another.") from None
+        raise InputError(
+            f"{folder}: is in use by another process. Let that one go on, or stop it first."
+        ) from None
     with lock:
         yield

@@ -12,7 +12,7 @@ from fedmedi.config.study import ID_COLUMNS, Study
 from fedmedi.data.cohort import Cohort, read_cohort
 from fedmedi.data.folder import Source
 from fedmedi.data.tables import from_frame
-from fedmedi.errors import InputError
+from fedmedi.errors import InputError, listing, printable
 from fedmedi.evaluation import Metrics, Scored, score
 from fedmedi.modalities import ITEMISED
 from fedmedi.models.network import Network
@@ -38,6 +38,10 @@ class Model:
         description, network = saved_model.from_files(saved_model.read_files(folder), str(folder))
         if description.study.simulated:
             logger.warning("This model learnt from simulated patients. Use it on no real one.")
+        if description.cut_short:
+            logger.warning("This model's study was cut short: %s", printable(description.cut_short))
+        if tasks := sorted(set(description.uncalibrated) - set(description.calibrated_locally)):
+            logger.warning("Not calibrated: %s. Run `fedmedi calibrate` first.", listing(tasks))
         return cls(description, network.to(Device.best().kind))
 
     def save(self, folder: str | os.PathLike[str]) -> None:

@@ -28,6 +28,9 @@ class Description(Statistics):
     study: Study
     architecture: Architecture
     round: int
+    cut_short: str = ""
+    """Why the study did not finish, if it did not."""
+    uncalibrated: list[str] = []
     calibrated_locally: list[str] = []
     weights_sha256: str = ""
 

@@ -36,8 +36,8 @@ class Consortium:
         return Topic(purpose, self.layouts[purpose], round_, self.held_out, encoded, payload)
 
     def quorum(self) -> list[str]:
-        federation = self.members.study.federation
-        return self.members.wait_for(federation.min_sites, federation.rejoin_seconds)
+        members = self.members
+        return members.wait_for(members.study.federation.min_sites, members.rejoin_seconds)
 
     def total(self, topic: Topic) -> Blocks:
         """A sum over every connected site."""

@@ -17,7 +17,7 @@ from fedmedi.training.device import Device
 from fedmedi_server.checkpoints import Checkpoints
 from fedmedi_server.config import ServerConfig, read_folders
 from fedmedi_server.consortium import Consortium
-from fedmedi_server.delivery import deliver
+from fedmedi_server.delivery import deliver, owed_sites
 from fedmedi_server.events import Events
 from fedmedi_server.judges import CentralJudge, FederatedJudge, Judge
 from fedmedi_server.members import Members, TooFewSites
@@ -104,7 +104,7 @@ class Coordinator:
         progress, out = self._checkpoints.newest(self._events), self._config.out
         if progress is None:
             return None
-        differences = self._study.differences(progress.facts.study)
+        differences = self._study.differences(progress.facts.study.canonical())
         if not differences and progress.facts.held_out == self._held_out:
             return progress
         if not progress.facts.round:
@@ -139,7 +139,8 @@ class Coordinator:
         try:
             if self._resumed:
                 self._members.wait_for(federation.min_sites, federation.join_seconds)
-                self._members.await_return(self._resumed.facts.sites)
+                members = owed_sites(self._events, self._members.credentials.trust())
+                self._members.await_return(members.intersection(self._resumed.facts.sites))
             else:
                 quiet = 0 if expected else QUIET_SECONDS
                 self._members.wait_for(
@@ -156,7 +157,7 @@ class Coordinator:
             text = f"Fewer than three sites hold {listing(withheld)}: the model does without"
             self._events.emit("withheld", text, blocks=withheld)
         facts = Facts(
-            study=self._study.canonical(),
+            study=self._study,
             held_out=self._held_out,
             statistics=statistics,
             sites=self._members.available(),

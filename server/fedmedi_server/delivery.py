@@ -2,6 +2,7 @@
 
 import time
 
+from fedmedi.certificates.trust import Trust
 from fedmedi.dialogue import Farewell, Finish, Payload, Step, pack
 from fedmedi.errors import listing
 from fedmedi_server.events import Events
@@ -13,7 +14,7 @@ DELIVERY_SECONDS = 20.0
 def deliver(members: Members, model: Payload, failure: str) -> None:
     events, content = members.events, pack(Finish(failure=failure), model)
     deadline = time.monotonic() + (0 if failure else DELIVERY_SECONDS)
-    owed, told = _owed(Events(events.run)), set[str]()
+    owed, told = owed_sites(events, members.credentials.trust()), set[str]()
     while True:
         sites = [name for name in members.connected() if name not in told]
         for name, farewell in members.ask(
@@ -35,11 +36,11 @@ def deliver(members: Members, model: Payload, failure: str) -> None:
     events.emit("finished", "The study has ended", failure=failure, told=sorted(told))
 
 
-def _owed(events: Events) -> set[str]:
+def owed_sites(events: Events, trust: Trust) -> set[str]:
     """The members that lack the final model, also those that joined before a restart."""
     owed = set()
-    for event in events.unread():
-        if event["event"] == "joined":
+    for event in Events(events.run).unread():
+        if event["event"] == "joined" and not trust.has_revoked(int(event["serial"], 16)):
             owed.add(event["site"])
         elif event["event"] == "dismissed" or event.get("final"):
             owed.discard(event["site"])

@@ -150,6 +150,9 @@ class LinkGrid(BaseGrid):
         link, visit.idle_since = _Link(visit), None
         with self._changed:
             if earlier := self._links.get(link.node):
+                self._listener.report(
+                    f"A newer connection of {visit.name} replaces its earlier one", visit.name
+                )
                 earlier.replaced = True
                 self._drop(earlier)
             self._links[link.node] = link

@@ -29,6 +29,8 @@ class Members:
         self.traffic = Counter({"sent": 0, "received": 0})
         self.earlier_set: list[str] = []
         """The sites over which a site says that the latest sum's input was already summed."""
+        self.rejoin_seconds = study.federation.rejoin_seconds
+        """Zero once too few sites came back, as the study then only winds up."""
         self._reception = Reception(grid, study, credentials, events)
         self._members: dict[str, Member] = {}
         self._states: dict[str, str] = {}
@@ -41,7 +43,7 @@ class Members:
 
     def demands(self, names: Iterable[str]) -> dict[str, int]:
         """Each site's minimum of participants."""
-        return {name: self._members[name].enrolment.least for name in names}
+        return {name: own.enrolment.least for name, own in self._among(names).items()}
 
     def connected(self) -> list[str]:
         """The sites that can take a message now. Newcomers are enrolled on the way."""
@@ -69,7 +71,7 @@ class Members:
             return len(here) >= count and len(willing) >= self.study.federation.min_sites
 
         deadline, here = time.monotonic() + seconds, self.connected()
-        if not is_enough(here):
+        if seconds and not is_enough(here):
             self.events.emit("waiting", f"Waiting up to {seconds:g} s for {count} sites")
         settled = time.monotonic() + quiet
         while (not is_enough(here) or time.monotonic() < settled) and time.monotonic() < deadline:
@@ -79,17 +81,18 @@ class Members:
                 settled = time.monotonic() + quiet
         willing = in_enough_company(self.demands(here))
         if not is_enough(here):
-            strict = [name for name in here if self._states[name] == "sitting-out"]
+            self.rejoin_seconds = 0
+            away = sorted(set(self.enrolled) - set(here))
             raise TooFewSites(
-                f"after {seconds:g} s, {len(here)} of the {count} sites needed are connected"
-                + (f" ({listing(here)})" if here else "")
-                + (f", and the policy of {listing(strict)} demands more" if strict else "")
+                f"{len(willing)} of the {count} sites needed are connected and willing"
+                + (f" ({listing(willing)})" if willing else "")
+                + (f", and {listing(away)} did not come back" if away else "")
             )
         return willing
 
     def await_return(self, names: Collection[str]) -> list[str]:
         """Those of these sites that are still absent after `rejoin_seconds`."""
-        seconds = self.study.federation.rejoin_seconds
+        seconds = self.rejoin_seconds
         deadline, absent = time.monotonic() + seconds, sorted(set(names) - set(self.connected()))
         if absent:
             self.events.emit("waiting", f"Waiting up to {seconds:g} s for {listing(absent)}")
@@ -112,8 +115,8 @@ class Members:
         # Flower expires a message after 12 hours unless told otherwise.
         ttl = self.study.federation.work_seconds + self.study.federation.reply_seconds
         messages = [
-            Message(own, self._members[name].node, str(step), ttl=ttl)
-            for name, own in contents.items()
+            Message(contents[name], own.node, str(step), ttl=ttl)
+            for name, own in self._among(contents).items()
         ]
         self.traffic["sent"] += sum(map(size_of, messages))
         return messages
@@ -136,7 +139,7 @@ class Members:
         self, step: Step, asked: Iterable[str], replies: Iterable[Message]
     ) -> Iterator[tuple[str, RecordDict]]:
         """One reply at a time. Every site that gives none is reported."""
-        silent = {self._members[name].node: name for name in asked}
+        silent = {own.node: name for name, own in self._among(asked).items()}
         for reply in replies:
             if (name := silent.pop(reply.metadata.src_node_id, None)) and reply.has_error():
                 self._note_error(name, step, reply.error.code, reply.error.reason or "")
@@ -150,6 +153,10 @@ class Members:
     def note_dropout(self, name: str, step: Step, reason: str) -> None:
         text = f"{name} dropped out at {step}: {reason}"
         self.events.emit("dropout", text, site=name, step=str(step), reason=reason)
+
+    def _among(self, names: Iterable[str]) -> dict[str, Member]:
+        """A site can be dismissed after it was sampled."""
+        return {name: self._members[name] for name in names if name in self._members}
 
     def _note_error(self, name: str, step: Step, code: int, reason: str) -> None:
         if code == Trouble.ALREADY_SUMMED:
@@ -167,8 +174,9 @@ class Members:
         for member in members:
             name = member.party.name
             if name not in self._members:
-                end = member.party.certificate.not_valid_after_utc.date().isoformat()
-                self.events.emit("joined", f"{name} joined", site=name, expires=end)
+                held = member.party.certificate
+                end, serial = f"{held.not_valid_after_utc:%Y-%m-%d}", f"{held.serial_number:x}"
+                self.events.emit("joined", f"{name} joined", site=name, expires=end, serial=serial)
             self._members[name] = member
 
     def _note_states(self, here: list[str]) -> None:

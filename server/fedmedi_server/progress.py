@@ -7,13 +7,14 @@ import numpy as np
 from pydantic import BaseModel
 
 from fedmedi.arrays import Array
+from fedmedi.config.study import Study
 from fedmedi.dialogue import HeldOut
 from fedmedi.statistics import Statistics
 from fedmedi_server.weighing import Census
 
 
 class Facts(BaseModel):
-    study: str
+    study: Study
     held_out: HeldOut
     statistics: Statistics
     """Sites sum these over one set of sites only, so a restart must not ask again."""

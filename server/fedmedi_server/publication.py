@@ -32,6 +32,7 @@ class Publication:
     progress: Progress
     failure: str
     """Why the study was cut short, if it was."""
+    uncalibrated: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
 
     def publish(self, network: Network, validator: Judge, tester: Judge) -> dict[str, bytes]:
@@ -46,6 +47,8 @@ class Publication:
             inputs=facts.statistics.inputs,
             readouts=readouts,
             round=facts.best_round,
+            cut_short=self.failure,
+            uncalibrated=self.uncalibrated,
         )
         files = saved_model.to_files(description, network)
         metrics = {
@@ -84,6 +87,7 @@ class Publication:
                     raise UnusableLabels("could not be summed")
                 readouts[task] = kind.refit(evidence[task], readouts[task], slope=True)
             except UnusableLabels as problem:
+                self.uncalibrated.append(task)
                 self._caveat(
                     f"Task {task!r} is not calibrated: its validation labels {problem}. Each site "
                     "can run `fedmedi calibrate`"

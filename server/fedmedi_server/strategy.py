@@ -87,7 +87,7 @@ class SecureFedAvg(Strategy):
         finally:
             self.survivors = update.survivors
         if not steps:
-            raise Abandoned("no block has enough contributors")
+            raise Abandoned("no part of the model was trained by enough sites")
         self.withheld = [name for name in self._layout if name not in steps]
         weights, momentum = start.copy(), self._study.federation.server_momentum
         for name, step in steps.items():

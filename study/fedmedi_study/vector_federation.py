@@ -106,7 +106,7 @@ class VectorStudy:
 
     def progress(self) -> Progress:
         statistics = Statistics(preprocessing={}, inputs={}, readouts={})
-        facts = Facts(study=self.study.canonical(), held_out=(), statistics=statistics, sites=[])
+        facts = Facts(study=self.study, held_out=(), statistics=statistics, sites=[])
         return Progress.at_start(facts, np.zeros(sum(self.sizes.values()), np.float32))
 
 

@@ -289,3 +289,8 @@ def test_overlapping_exports_that_disagree_are_never_interleaved(tmp_path, secon
     trace, report = read(tmp_path, files)
     assert (trace and len(trace.glucose)) == readings
     assert ("differ by 50%" in str(report.skipped)) == (readings is None)
+
+
+def test_nightscout_dates_in_seconds(tmp_path):
+    entries = json.dumps([{"date": EPOCH, "sgv": 99}, {"date": 1000 * (EPOCH + 300), "sgv": 99}])
+    assert as_text(read(tmp_path, {"entries.json": entries})[0].clock).tolist() == TIMES[:2]

@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import fedmedi
+from fedmedi.certificates import folders
 from fedmedi.dialogue import Step
 from fedmedi.files import locked
 from fedmedi.run_model import is_final
@@ -93,7 +94,7 @@ def test_what_cannot_be_resumed_is_refused_and_left_as_it_is(trained, folder, ce
 
 
 def test_a_study_that_was_cut_short_resumes_and_keeps_both_models(
-    trained, folder, certs, monkeypatch
+    trained, folder, certs, monkeypatch, caplog
 ):
     def fail(grid, _):
         grid.is_lost = lambda message: message.metadata.message_type == Step.UPLOAD_UPDATE
@@ -102,6 +103,9 @@ def test_a_study_that_was_cut_short_resumes_and_keeps_both_models(
     with pytest.raises(fedmedi.FedMediError, match="cut short"):
         train_in_process(trained.data, folder, certs, prepare=fail)
     early = model_of(folder / "run")
+    calibrated = fedmedi.load(folder / "sites" / "hospital-01").calibrate(trained.data)
+    assert "round 3 could not finish" in calibrated.description.cut_short
+    assert "This model's study was cut short" in caplog.text
     assert "was cut short" in (folder / "run" / "report.html").read_text()
     train_in_process(trained.data, folder, certs)
     for party in (folder / "run", folder / "sites" / "hospital-01"):
@@ -114,9 +118,17 @@ def test_a_model_that_was_not_delivered_is_only_delivered(trained, folder, certs
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(delivery, "_owed", interrupt)
+        patch.setattr(delivery, "owed_sites", interrupt)
         with pytest.raises(KeyboardInterrupt):
             train_in_process(trained.data, folder, certs)
     resumed = train_in_process(trained.data, folder, certs)
     assert len(resumed.events("model")) == 1
     assert model_of(folder / "sites" / "hospital-04") == model_of(trained.run)
+
+
+def test_a_site_that_was_revoked_in_between_is_owed_no_model(trained, folder, certs, tmp_path):
+    own = shutil.copytree(certs, tmp_path / "certs")
+    folders.revoke(own, "hospital-04")
+    resumed = train_in_process(trained.data, folder, own, prepare=lambda grid, _: grid.apps.pop(4))
+    assert resumed.events("finished")[0]["told"] == ["hospital-01", "hospital-02", "hospital-03"]
+    assert not resumed.events("warning") + resumed.events("waiting")

@@ -44,7 +44,7 @@ def test_it_holds_every_reply_that_the_server_got(tmp_path, certs):
 
 def test_the_command_shows_it_and_the_server_is_a_witness(trained, site, capsys):
     [head] = [e["ledger"] for e in trained.events("delivered") if e["site"] == "hospital-01"]
-    shown = fedmedi_here(capsys, "ledger", site, "--all", "--head", head)
+    shown = fedmedi_here(capsys, "ledger", site, "--all", "--head", head[:16])
     assert (shown.status, "is intact" in shown.out) == (0, True)
     assert shown.out.count("masked update") == 4 + 1
     edit(site, lambda lines: lines[:-2])

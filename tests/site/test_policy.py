@@ -17,7 +17,7 @@ from fedmedi_server.checkpoints import Checkpoints
 from fedmedi_server.events import Events
 from fedmedi_server.grid_sum import GridSum
 from fedmedi_study.vector_federation import Vectors, vector_federation
-from support import demo_folder, train_in_process
+from support import demo_folder, read_folder, train_in_process
 
 
 def with_policy(text, name="hospital-01"):
@@ -102,7 +102,7 @@ def test_a_site_below_its_minimum_of_patients_does_not_start(tmp_path):
     folder = demo_folder(tmp_path, 30, 1)
     (folder / "site.toml").write_text("[policy]\nmin_patients = 31")
     with pytest.raises(fedmedi.InputError, match=r"30 labelled patients .* policy.min_patients"):
-        read_patients(Study.read(folder / "study.toml"), SiteConfig(*[folder] * 4))
+        read_patients(Study.read(folder / "study.toml"), SiteConfig(*[folder] * 3, folder / "run"))
 
 
 def test_a_modality_that_is_not_allowed_is_neither_opened_nor_trained(multimodal, tmp_path, certs):
@@ -120,3 +120,10 @@ def test_a_modality_that_is_not_allowed_is_neither_opened_nor_trained(multimodal
         "fusion(cgm)",
         "fusion(fundus)",
     }
+
+
+@pytest.mark.parametrize("name", ["site.toml.txt", "site (1).toml", "Site.txt"])
+def test_a_policy_under_a_wrong_name_is_not_passed_over(tmp_path, name):
+    (demo_folder(tmp_path, 30, 1) / name).write_text("[policy]\nmin_participants = 5")
+    with pytest.raises(fedmedi.InputError, match="Rename it to site"):
+        read_folder(tmp_path)

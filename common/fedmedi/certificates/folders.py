@@ -23,8 +23,8 @@ from fedmedi.certificates.credentials import (
 )
 from fedmedi.certificates.trust import SITE_NAME, Role, Trust, Untrusted, common_name
 from fedmedi.config.study import Study
-from fedmedi.errors import InputError, nearest
-from fedmedi.files import new_folder, read_bytes, write_atomically
+from fedmedi.errors import InputError, listing, nearest
+from fedmedi.files import new_folder, read_bytes, visible_files, write_atomically
 
 STUDY_FILE = "study.toml"
 _PEM = serialization.Encoding.PEM
@@ -114,6 +114,15 @@ def renew(folder: Path, name: str, out: Path, hosts: Sequence[str] = ()) -> x509
 def accept(folder: Path, received: Path) -> x509.Certificate:
     """Check what `sign` or `renew` wrote, and put it beside the party's key."""
     role: Role = "server" if (folder / "server.key").exists() else "site"
+    if not (folder / f"{role}.key").exists():
+        raise InputError(f"{folder}: has no key. Give the folder of `certs request` first.")
+    held = sorted(path.name for path in visible_files(received)) if received.is_dir() else []
+    renamed = any(name.startswith("study") and name != STUDY_FILE for name in held)
+    if renamed or not all((received / own).is_file() for own in (f"{role}.crt", AUTHORITY_FILE)):
+        raise InputError(
+            f"{received}: must be the unpacked folder with {role}.crt, {AUTHORITY_FILE} and any "
+            f"{STUDY_FILE} directly in it, so named. Found: {listing(held) or 'no folder'}."
+        )
     key = read_key(folder / f"{role}.key")
     certificate = read_certificate(received / f"{role}.crt")
     authority = read_certificate(received / AUTHORITY_FILE)

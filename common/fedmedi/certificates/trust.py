@@ -56,9 +56,12 @@ class Trust:
                 )
             if datetime.now(UTC) < held.not_valid_before_utc:
                 raise Untrusted(f"the certificate of {owner} is not valid yet; check the clock")
-        if party.certificate.serial_number in _revoked(self.authority, self.revocations)[1]:
+        if self.has_revoked(party.certificate.serial_number):
             raise Untrusted(f"the certificate of {party.name} is revoked")
         return party
+
+    def has_revoked(self, serial: int) -> bool:
+        return serial in _revoked(self.authority, self.revocations)[1]
 
     def expiry_warning(self, certificate: x509.Certificate) -> str | None:
         soon, name = datetime.now(UTC) + timedelta(WARNING_DAYS), common_name(certificate.subject)

@@ -1,5 +1,6 @@
 """`site.toml`: one site's own names, spellings and units, and its policy."""
 
+import re
 from pathlib import Path
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo
@@ -13,6 +14,7 @@ from fedmedi.errors import InputError, nearest
 from fedmedi.files import entry_named
 
 SITE_FILE = "site.toml"
+_MISNAMED = re.compile(r"(?i)site(\.txt|\.toml\.(txt|toml)|[ (-].*\.toml)")
 
 
 class Policy(Settings):
@@ -38,6 +40,11 @@ class SiteSettings(Settings):
     def read(cls, folder: Path, study: Study | None = None) -> "SiteSettings":
         path = entry_named(folder, SITE_FILE)
         if path is None:
+            # Passing over it would drop the site's units and its policy.
+            if misnamed := [own for own in folder.iterdir() if _MISNAMED.fullmatch(own.name)]:
+                raise InputError(
+                    f"{misnamed[0]}: is not read. Rename it to {SITE_FILE}, or move it."
+                )
             return cls()
         site = read_settings(path, cls)
         if study:

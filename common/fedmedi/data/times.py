@@ -79,6 +79,11 @@ def from_utc(absolute: Array, offsets: Array | float, site: SiteSettings) -> Tim
     return Times(absolute + offsets, absolute)
 
 
+def unix_seconds(counted: Array) -> Array:
+    """From seconds or milliseconds, which no date since 1973 confuses."""
+    return np.asarray(np.floor(np.where(counted > 1e11, counted / 1000, counted)))
+
+
 def as_text(seconds: Array) -> Array:
     """ISO 8601, and "" for NaN."""
     text = np.datetime_as_string(np.nan_to_num(seconds).astype(np.int64).astype("datetime64[s]"))
@@ -94,7 +99,7 @@ def _counted(numbers: "pd.Series[float]", site: SiteSettings) -> Times:
     values, typical = numbers.to_numpy(float), numbers.median()
     if typical < 1e5:
         return Times(np.rint((values - _EXCEL_EPOCH_DAYS) * DAY))
-    return from_utc(np.floor(values / (1000 if typical > 1e11 else 1)), 0.0, site)
+    return from_utc(unix_seconds(values), 0.0, site)
 
 
 def _offset(zone: str) -> float:

@@ -4,9 +4,12 @@ import select
 import socket
 import ssl
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Literal
 
 BUFFER_BYTES = 2**18
+RECORD_BYTES = 2**14
 
 
 class _Direction:
@@ -23,9 +26,9 @@ class _Direction:
         )
         try:
             if self._unsent:
-                self._unsent = self._unsent[end.send(self._unsent) :]
+                self._flush()
             elif received := end.recv_into(self._buffer):
-                self._unsent = self._buffer[:received]
+                self._unsent = self._buffer[: self._top_up(received)]
             else:
                 raise EOFError
         except ssl.SSLWantReadError:
@@ -36,6 +39,32 @@ class _Direction:
             return end, event
         self.moved_at = time.monotonic()
         return None
+
+    def _flush(self) -> None:
+        with _corked(self._target, len(self._unsent) > RECORD_BYTES):
+            while self._unsent:
+                self._unsent = self._unsent[self._target.send(self._unsent) :]
+                self.moved_at = time.monotonic()
+
+    def _top_up(self, filled: int) -> int:
+        """TLS gives 16 kB at a time, and waking the other end for each costs too much."""
+        with suppress(OSError):
+            while filled < BUFFER_BYTES and (more := self._source.recv_into(self._buffer[filled:])):
+                filled += more
+        return filled
+
+
+@contextmanager
+def _corked(end: socket.socket, is_bulk: bool) -> Iterator[None]:
+    """TLS writes each record apart, and Linux can gather them into full segments."""
+    if not (is_bulk and end.family != socket.AF_UNIX and hasattr(socket, "TCP_CORK")):
+        yield
+        return
+    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
+    try:
+        yield
+    finally:
+        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 0)
 
 
 def relay(

@@ -5,7 +5,7 @@ The server is not trusted. Each stage checks all that it is told, and raises `Re
 
 import io
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,6 +20,7 @@ from fedmedi.secure_sum import shamir
 from fedmedi.secure_sum.fixed_point import Term, Terms
 from fedmedi.secure_sum.masks import CHECK_CONSTANT, Masker, agree, derive, own_mask, pair_mask
 from fedmedi.secure_sum.messages import (
+    CHECK_WORDS,
     MIN_CONTRIBUTORS,
     TOO_FEW,
     Advert,
@@ -241,9 +242,11 @@ def _agreed(state: SumState) -> bytes:
     return survivors_digest(view_digest(state.roster_digest, list(state.shares)), state.survivors)
 
 
-def _masked(terms: Iterable[Term], masker: Masker, request: Request) -> bytes:
+def _masked(terms: list[Term], masker: Masker, request: Request) -> bytes:
     """The masked words, then a constant and the words' own sum, by which the server checks."""
-    word, upload, checksum = request.word, io.BytesIO(), 0
+    word, checksum = request.word, 0
+    # At its full size from the start, since growing it costs more than masking.
+    upload = io.BytesIO(bytes((sum(map(len, terms)) + CHECK_WORDS) * word.itemsize))
     for term in terms:
         for chunk in term.chunks(word, masker.chunk_words):
             checksum += int(chunk.sum(dtype=word))

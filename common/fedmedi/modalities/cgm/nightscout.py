@@ -8,7 +8,7 @@ import pandas as pd
 
 from fedmedi.arrays import Array
 from fedmedi.config.site import SiteSettings
-from fedmedi.data.times import from_utc
+from fedmedi.data.times import from_utc, unix_seconds
 from fedmedi.errors import InputError
 from fedmedi.files import read_text
 from fedmedi.modalities.cgm.export import Export
@@ -31,7 +31,7 @@ def read_nightscout(path: Path, site: SiteSettings) -> Export:
         column = entries.get(name, pd.Series(np.nan, entries.index))
         return pd.to_numeric(column, errors="coerce").to_numpy(float, copy=True)
 
-    absolute = numbers("date") // 1000
+    absolute = unix_seconds(numbers("date"))
     for name in entries.columns.intersection(["dateString", "created_at"]):
         stated = pd.to_datetime(entries[name], format="ISO8601", utc=True, errors="coerce")
         seconds = (stated - pd.Timestamp(0, tz="UTC")).dt.total_seconds() // 1

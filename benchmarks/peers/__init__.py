@@ -1,0 +1,1 @@
+"""Other federated learning frameworks, each timed on the same empty round. Linux only."""
