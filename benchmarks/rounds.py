@@ -12,7 +12,7 @@ SIZES = {"tiny": 1000, "5m": 5_000_000}
 PEERS = {
     "flare": (10, 8, flare.round_seconds),
     "tuned_flare": (10, 8, partial(flare.round_seconds, tuned=True)),
-    "flower": (3, 3, flower.round_seconds),
+    "flower": (3, 2, flower.round_seconds),
 }
 """Sites, timed rounds, and what runs them."""
 

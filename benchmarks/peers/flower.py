@@ -45,9 +45,8 @@ def round_seconds(sites, parameters, rounds):
 def superlink(bin_folder, node_configs, scratch):
     """Yields `run(app_folder, run_config, *options)`, which returns the log of a finished run.
 
-    With None for the nodes, it is Flower's simulation engine.
-    A run that fails raises. The nodes may still be connecting when a run starts, so the app has to
-    wait for them, as Flower's strategies do. Every process leaves its log in `scratch`.
+    With None for the nodes, it is Flower's simulation engine. A run that fails raises. The nodes
+    may still be connecting when a run starts, so the app has to wait for them.
     """
     scratch = Path(scratch).absolute()
     home, certificate, key = scratch / "flwr", scratch / "link.pem", scratch / "link.key"
