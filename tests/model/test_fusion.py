@@ -107,7 +107,8 @@ def test_sampling_adds_holders_only_where_a_block_would_be_withheld():
     holdings = {
         name: ["all"] + ["few"] * (n < 4) + ["two"] * (n > 17) for n, name in enumerate(sites)
     }
-    draws = [sample(sites, holdings, Federation(fraction=0.25), (1, n)) for n in range(200)]
+    demands = dict.fromkeys(sites, 3)
+    draws = [sample(demands, holdings, Federation(fraction=0.25), (1, n)) for n in range(200)]
     assert min(len(set(draw) & set(sites[:4])) for draw in draws) == 3
     assert {len(draw) for draw in draws} <= {5, 6, 7, 8}
     assert 0.15 < np.mean(["s19" in draw for draw in draws]) < 0.35

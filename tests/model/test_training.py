@@ -97,6 +97,8 @@ def test_a_skewed_site_trains_with_its_own_smoothed_prevalence():
     study = study_of()
     fitted = statistics.fit(study, statistics.count(study, read_cohort(study, PATIENTS)))
     sick = read_cohort(study, PATIENTS[PATIENTS["diagnosed"] == "yes"].head(90))
-    [intercept] = Part(sick, fitted, training=True).training_readouts["full"].intercept
+    [intercept] = (
+        Part(sick, fitted, training=True, min_patients=1).training_readouts["full"].intercept
+    )
     smoothed = (90 + 10 * fitted.readouts["full"].thresholds[0]) / 100
     assert intercept == pytest.approx(np.log(smoothed / (1 - smoothed)))
