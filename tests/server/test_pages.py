@@ -104,7 +104,9 @@ def test_the_report_stands_alone(browser, multimodal, tmp_path):
         *(f"{task}: validation" for task in ("glucose", "trend", "retinopathy")),
     ]
     auc = multimodal.metrics["test"]["diabetes"]["auc"]
-    assert "AUC\t{value:.3f} {low:.3f} to {high:.3f}".format(**auc) in texts(browser, ".metrics")[0]
+    assert (
+        "AUC\t{value:.3f} ({low:.3f} to {high:.3f})".format(**auc) in texts(browser, ".metrics")[0]
+    )
     assert "sex: female" in texts(browser, ".subgroups")[0]
     assert "no medical device" in texts(browser, "#model-card")[0]
 
