@@ -131,7 +131,9 @@ class Trained:
         return [line for line in lines if line["event"] == kind]
 
 
-def train_in_process(data, folder, certs, sites=4, central=True, alpha=5.0, prepare=None):
+def train_in_process(
+    data, folder, certs, sites=4, central=True, alpha=5.0, prepare=None, site_audit=False
+):
     """The real apps with no sockets. `prepare(grid, trained)` may break things first."""
     trained = Trained(data, folder / "split", folder / "run", folder / "sites")
     if not trained.split.exists():
@@ -144,7 +146,8 @@ def train_in_process(data, folder, certs, sites=4, central=True, alpha=5.0, prep
     if prepare:
         prepare(grid, trained)
     held = [trained.split / part if central else None for part in ("validation", "test")]
-    coordinate(ServerConfig(data / "study.toml", certs / "server", trained.run, *held, sites), grid)
+    own = (data / "study.toml", certs / "server", trained.run, *held, sites)
+    coordinate(ServerConfig(*own, site_audit=site_audit), grid)
     return trained
 
 

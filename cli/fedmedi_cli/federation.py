@@ -24,6 +24,7 @@ from fedmedi_cli.arguments import (
     Sites,
     StudyFile,
 )
+from fedmedi_cli.audit import say_audit
 from fedmedi_cli.models import say_metrics
 from fedmedi_cli.terminal import say
 
@@ -42,13 +43,21 @@ def demo(
     ] = None,
     dashboard: Dashboard = FREE_PORT,
 ) -> None:
-    """Train on a simulated cohort, with a server and ten site processes."""
+    """Train on a simulated cohort, with a server and ten site processes, and audit the run."""
+    from fedmedi_study import simulation
+    from fedmedi_study.audit.findings import Limits
+    from fedmedi_study.audit.run import audit as run_audit
     from fedmedi_study.demo import demo_folder
 
     names = (Path("runs", f"demo-{n}" if n > 1 else "demo") for n in itertools.count(1))
     out = out or next(name for name in names if not name.exists())
-    with demo_folder(rounds) as folder:
-        simulate(folder / "study.toml", folder, out, dashboard=dashboard)
+    with _watched(out, dashboard) as announce:
+        with demo_folder(rounds) as folder:
+            simulation.simulate(folder / "study.toml", folder, out, SITES, ALPHA, False, announce)
+        _say_result(out)
+        say_audit(run_audit(out, None, out, quick=True, limits=Limits()), out)
+        # An open dashboard asks every two seconds, and should get to show the audit.
+        time.sleep(0 if dashboard.lower() == "off" else 2.5)
     patients = out / "split" / "test"
     say(f"\nNext, the clinician's page: fedmedi serve {out} {patients}")
 

@@ -1,4 +1,4 @@
-"""What a site remembers across restarts, so that two sums cannot be subtracted."""
+"""What a site remembers across restarts, so that no sum is subtracted and no budget reset."""
 
 import json
 import secrets
@@ -9,18 +9,18 @@ from pathlib import Path
 from fedmedi.errors import InputError
 from fedmedi.secure_sum.messages import Refused
 
-FORMAT = 1
 MAX_ATTEMPTS = 20
 
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE secret (value BLOB NOT NULL);
-CREATE TABLE opened (nonce BLOB PRIMARY KEY, topic BLOB NOT NULL);
-CREATE INDEX opened_by_topic ON opened (topic);
-CREATE TABLE released (input BLOB PRIMARY KEY, sites TEXT NOT NULL);
-PRAGMA user_version = {FORMAT};
-COMMIT;
-"""
+_MIGRATIONS = (
+    """
+    CREATE TABLE secret (value BLOB NOT NULL);
+    CREATE TABLE opened (nonce BLOB PRIMARY KEY, topic BLOB NOT NULL);
+    CREATE INDEX opened_by_topic ON opened (topic);
+    CREATE TABLE released (input BLOB PRIMARY KEY, sites TEXT NOT NULL);
+    """,
+    "CREATE TABLE notes (name TEXT PRIMARY KEY, value BLOB NOT NULL);",
+)
+FORMAT = len(_MIGRATIONS)
 
 
 class AlreadySummed(Refused):
@@ -38,8 +38,11 @@ class Memory:
             self._database = sqlite3.connect(path, check_same_thread=False)
             self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
             [version] = self._database.execute("PRAGMA user_version").fetchone()
-            if version == 0:
-                self._database.executescript(_SCHEMA)
+            if version < FORMAT:
+                steps = "".join(_MIGRATIONS[version:])
+                self._database.executescript(
+                    f"BEGIN; {steps} PRAGMA user_version = {FORMAT}; COMMIT;"
+                )
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path}: cannot be opened ({error}). Restore it.") from None
         if version > FORMAT:
@@ -53,6 +56,20 @@ class Memory:
                 [secrets.token_bytes(32)],
             )
         return bytes(self._database.execute("SELECT value FROM secret").fetchone()[0])
+
+    def recall(self, name: str) -> bytes | None:
+        found = self._database.execute("SELECT value FROM notes WHERE name = ?", [name]).fetchone()
+        return bytes(found[0]) if found else None
+
+    def keep(self, name: str, value: bytes) -> None:
+        with self._database:
+            self._database.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", [name, value])
+
+    def claim(self, name: str, value: bytes) -> bool:
+        """Keeps the value unless the name has one. Of several processes, one alone gets True."""
+        with self._database:
+            query = "INSERT OR IGNORE INTO notes VALUES (?, ?)"
+            return self._database.execute(query, [name, value]).rowcount == 1
 
     def note_opening(self, nonce: bytes, topic: bytes) -> None:
         query = "SELECT count(*) FROM opened WHERE topic = ?"

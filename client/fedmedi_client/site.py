@@ -23,11 +23,14 @@ from fedmedi.dialogue import (
 )
 from fedmedi.errors import InputError, listing, printable
 from fedmedi.secure_sum.messages import Refused
+from fedmedi_client.budget import Budget
 from fedmedi_client.config import SiteConfig
-from fedmedi_client.gate import Gate
+from fedmedi_client.gate import Contributor, Gate
 from fedmedi_client.ledger import Ledger
 from fedmedi_client.memory import Memory
+from fedmedi_client.parts import Parts
 from fedmedi_client.patients import Patients
+from fedmedi_client.register import Register
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +88,11 @@ def read_patients(study: Study, config: SiteConfig) -> tuple[Cohort, Policy]:
         raise InputError(f"{config.out}: holds your data or key. Give --out a folder of its own.")
     cohort = read_cohort(study, config.folder, under_policy=True)
     policy = cohort.site.policy
+    if objection := policy.objection(study):
+        raise InputError(
+            f"{config.folder / SITE_FILE}: this site's policy {objection}. Agree on [privacy] with "
+            "the coordinator, or change the policy."
+        )
     if (patients := cohort.patients_in(cohort.has_label())) < policy.min_patients:
         raise InputError(
             f"{config.folder}: {patients} labelled patients are fewer than policy.min_patients "
@@ -107,5 +115,27 @@ def open_site(config: SiteConfig) -> Site:
     )
     memory = Memory(config.out / "memory.sqlite")
     secret = bytes.fromhex(config.secret) or memory.secret()
-    patients = Patients(study, cohort, policy.min_patients)
+    register = Register(memory)
+    register.note_folder(config.folder)
+    patients = _contributor(study, Parts(cohort, policy.min_patients, register), memory, config)
     return Site(config, Gate(study, credentials, memory, secret, patients, policy))
+
+
+def _contributor(study: Study, parts: Parts, memory: Memory, config: SiteConfig) -> Contributor:
+    budget = Budget(study, memory)
+    if budget.is_of_another_study:
+        raise InputError(
+            f"{config.out}: has spent privacy budget on another study file. Use that file, or "
+            "choose a new folder. For a patient in both studies, the epsilons add up."
+        )
+    if not study.privacy:
+        return Patients(study, parts, parts.cohort.site.policy.min_patients)
+    from fedmedi_client.private_patients import PrivatePatients
+
+    logger.info(
+        "Privacy: %s for each patient; %d of %d rounds are left",
+        study.privacy,
+        budget.rounds_left,
+        study.federation.rounds,
+    )
+    return PrivatePatients(study, parts, budget)

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from fedmedi.secure_sum.messages import MIN_CONTRIBUTORS, Key, Least, Request, Small, Wire, digest
 
-Purpose = Literal["statistics", "weights", "update", "comparison", "validation", "test"]
-HeldOut = tuple[Literal["validation", "test"], ...]
+Purpose = Literal["statistics", "weights", "update", "comparison", "validation", "test", "audit"]
+HeldOut = tuple[Literal["validation", "test", "audit"], ...]
 Payload = Mapping[str, bytes]
 WireT = TypeVar("WireT", bound=Wire)
 
@@ -67,7 +67,10 @@ class Question(Wire):
     purpose: Purpose
     round: int = 0
     held_out: HeldOut = ()
-    """The parts that each site keeps out of training, since the server has no such folder."""
+    """The parts that each site keeps out of training, since the server has no such folder.
+
+    With both folders at the server, "audit" keeps the non-members that an audit needs.
+    """
     statistics: bytes = b""
     payload: dict[str, Key] = {}
     total_weights: dict[str, int] = {}

@@ -47,9 +47,12 @@ class Scored:
             self, scores=self.scores[rows], labels=self.labels[rows], patients=self.patients[rows]
         )
 
-    def loss(self) -> float:
+    def losses(self) -> Array:
         scores, labels = torch.from_numpy(self.scores), torch.from_numpy(self.labels)
-        return float(self.kind.loss(scores, labels, self.readout).mean())
+        return self.kind.loss(scores, labels, self.readout).numpy()
+
+    def loss(self) -> float:
+        return float(self.losses().mean())
 
     def sums(self, exact: bool = False) -> Array:
         return np.asarray(self.kind.evidence(self.scores, self.labels, self.readout, exact).sum(0))
@@ -73,14 +76,14 @@ def score(
 ) -> dict[str, Scored]:
     """For each task that has labelled cases."""
     cohort, outputs = examples.cohort, head_outputs(network, examples)
-    kinds, patients = task_kinds(cohort.study), pd.factorize(cohort.ids["patient_id"])[0]
+    kinds = task_kinds(cohort.study)
     return {
         task: Scored(
             kinds[task],
             readouts[task],
             readouts[task].scores(outputs[task][rows]),
             labels[rows],
-            patients[cohort.owners(task)[rows]],
+            cohort.patient_of_case(task)[rows],
         )
         for task, labels in sorted(examples.labels.items())
         if (rows := labelled(labels)).any()

@@ -24,7 +24,7 @@ def count_sizes(study: Study) -> dict[str, int]:
     sizes = {}
     for name, kind in task_kinds(study).items():
         sizes[f"task/{name}"] = len(kind.count(kind.no_labels))
-        sizes |= {_input_block(name, own): 1 for own in sorted(kind.task.inputs)}
+        sizes |= {input_block(name, own): 1 for own in sorted(kind.task.inputs)}
     for name in study.modalities:
         own = MODALITIES[name].count_sizes(study)
         sizes |= {f"{name}/{part}": own[part] for part in sorted(own)}
@@ -39,7 +39,7 @@ def count(study: Study, cohort: Cohort) -> Blocks:
             counts[f"task/{name}"] = kind.count(cohort.labels[name][known])
         for modality in kind.task.inputs:
             if cohort.has_input(name, modality)[known].any():
-                counts[_input_block(name, modality)] = np.ones(1)
+                counts[input_block(name, modality)] = np.ones(1)
     for name in study.modalities:
         own = MODALITIES[name].count(study, cohort.inputs[name])
         counts |= {f"{name}/{part}": values for part, values in own.items()}
@@ -55,7 +55,7 @@ def rare_blocks(cohort: Cohort, least: int) -> set[str]:
         known, owners = labelled(cohort.labels[name]), cohort.owners(name)
         records[f"task/{name}"] = owners[known]
         for own in task.inputs:
-            records[_input_block(name, own)] = owners[known & cohort.has_input(name, own)]
+            records[input_block(name, own)] = owners[known & cohort.has_input(name, own)]
     for name in study.modalities:
         holders = MODALITIES[name].holders(study, cohort.inputs[name])
         records |= {f"{name}/{part}": mask for part, mask in holders.items()}
@@ -67,9 +67,7 @@ def fit(study: Study, totals: Blocks, source: str = "The sites' data") -> Statis
     for name, kind in task_kinds(study).items():
         task = kind.task
         place = source + (f", column {task.label!r}" if task.label else "") + f" (task {name!r})"
-        inputs[name] = [
-            own for own in sorted(set(task.inputs)) if _input_block(name, own) in totals
-        ]
+        inputs[name] = [own for own in sorted(set(task.inputs)) if input_block(name, own) in totals]
         if f"task/{name}" not in totals or not inputs[name]:
             raise InputError(
                 f"{place}: fewer than three sites have labelled {' or '.join(task.inputs)} data, "
@@ -83,15 +81,15 @@ def fit(study: Study, totals: Blocks, source: str = "The sites' data") -> Statis
                 "Check that column, or add patients with other outcomes."
             ) from None
     preprocessing = {
-        name: MODALITIES[name].fit(study, _below(name, totals)) for name in study.modalities
+        name: MODALITIES[name].fit(study, below(name, totals)) for name in study.modalities
     }
     return Statistics(preprocessing=preprocessing, inputs=inputs, readouts=priors)
 
 
-def _input_block(task: str, modality: str) -> str:
+def input_block(task: str, modality: str) -> str:
     return f"{modality} for {task}"
 
 
-def _below(owner: str, blocks: Blocks) -> Blocks:
+def below(owner: str, blocks: Blocks) -> Blocks:
     prefix = owner + "/"
     return {name.removeprefix(prefix): v for name, v in blocks.items() if name.startswith(prefix)}

@@ -24,6 +24,8 @@ class ServerConfig:
     test: Path | None = None
     sites: int | None = None
     checkpoint_key: Path | None = None
+    site_audit: bool = True
+    """Whether sites hold non-members out even if the server has both folders."""
 
     @property
     def key_path(self) -> Path:

@@ -12,6 +12,7 @@ from fedmedi.files import drop_torn_line, locked
 from fedmedi.heartbeat import heartbeat
 from fedmedi.layouts import layouts
 from fedmedi.models.network import Network
+from fedmedi.privacy import census
 from fedmedi.statistics import Statistics
 from fedmedi.training.device import Device
 from fedmedi_server.checkpoints import Checkpoints
@@ -19,7 +20,7 @@ from fedmedi_server.config import ServerConfig, read_folders
 from fedmedi_server.consortium import Consortium
 from fedmedi_server.delivery import deliver, owed_sites
 from fedmedi_server.events import Events
-from fedmedi_server.judges import CentralJudge, FederatedJudge, Judge
+from fedmedi_server.judges import CentralJudge, FederatedJudge, Judge, PrivateJudge
 from fedmedi_server.members import Members, TooFewSites
 from fedmedi_server.pages.report import write_report
 from fedmedi_server.progress import Facts, Progress
@@ -57,6 +58,10 @@ class Coordinator:
         self._folders = read_folders(self._study, config)
         self._held_out: HeldOut = tuple(p for p in ALL_PARTS if p not in self._folders)
         self._resumed = self._earlier_progress()
+        if self._resumed:
+            self._held_out = self._resumed.facts.held_out
+        elif not self._held_out and config.site_audit and self._study.split.audit:
+            self._held_out = ("audit",)
         self._network = Network(self._study, self._study.architecture).to(Device.best().kind)
         self._network.load_pretrained()
         credentials = Credentials.read(config.certs, "server")
@@ -74,9 +79,8 @@ class Coordinator:
         progress = self._resumed or self._begin()
         statistics, initial = progress.facts.statistics, progress.weights.best
         validator = self._judge("validation", statistics)
-        if not progress.facts.round and (
-            unjudged := self._study.tasks.keys() - validator.compare(0, initial, initial).gains
-        ):
+        first = None if progress.facts.round else validator.compare(0, initial, initial)
+        if first and (unjudged := self._study.tasks.keys() - first.gains):
             raise InputError(
                 f"Fewer than three sites have validation patients for {listing(sorted(unjudged))}. "
                 "Give the server a --validation folder, or raise split.validation in the study."
@@ -88,7 +92,8 @@ class Coordinator:
             raise FedMediError(f"There is no model, since {failure}.")
         publication = Publication(self._study, self._events, self._config.out, progress, failure)
         tester = self._judge("test", statistics)
-        self._model_files = publication.publish(self._network, validator, tester)
+        auditor = self._sites_as_judge(statistics) if self._held_out else None
+        self._model_files = publication.publish(self._network, validator, tester, auditor)
         if publication.failure:
             raise FedMediError(
                 f"The study was cut short, since {publication.failure}. The best model so far, of "
@@ -105,7 +110,7 @@ class Coordinator:
         if progress is None:
             return None
         differences = self._study.differences(progress.facts.study.canonical(), "in that run")
-        if not differences and progress.facts.held_out == self._held_out:
+        if not differences and {*progress.facts.held_out} - {"audit"} == {*self._held_out}:
             return progress
         if not progress.facts.round:
             return None
@@ -132,6 +137,9 @@ class Coordinator:
             history=self._resumed.facts.history[-1:] if self._resumed else [],
             best_round=self._resumed.facts.best_round if self._resumed else 0,
             after=done,
+            folders=[
+                str(own.resolve()) for own in (self._config.validation, self._config.test) if own
+            ],
         )
 
     def _gather(self) -> None:
@@ -152,7 +160,8 @@ class Coordinator:
     def _begin(self) -> Progress:
         topic = self._consortium.topic("statistics", 0, None, {})
         totals = self._consortium.total(topic)
-        statistics = study_statistics.fit(self._study, totals)
+        counts = census.restore(self._study, totals) if self._study.privacy else totals
+        statistics = study_statistics.fit(self._study, counts)
         if withheld := [name for name in topic.blocks if name not in totals]:
             text = f"Fewer than three sites hold {listing(withheld)}: the model does without"
             self._events.emit("withheld", text, blocks=withheld)
@@ -169,4 +178,9 @@ class Coordinator:
     def _judge(self, part: str, statistics: Statistics) -> Judge:
         if part in self._folders:
             return CentralJudge(self._study, self._folders[part], statistics, self._network)
-        return FederatedJudge(self._consortium, statistics)
+        return self._sites_as_judge(statistics)
+
+    def _sites_as_judge(self, statistics: Statistics) -> FederatedJudge:
+        return (PrivateJudge if self._study.privacy else FederatedJudge)(
+            self._consortium, statistics
+        )

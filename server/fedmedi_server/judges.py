@@ -6,11 +6,13 @@ from typing import Protocol
 
 from fedmedi.arrays import Array, Blocks
 from fedmedi.assessment import Assessment, assess, tally
+from fedmedi.attacks.success import Success, successes
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import Cohort
 from fedmedi.dialogue import Purpose
 from fedmedi.evaluation import Scored, score
 from fedmedi.models.network import Network
+from fedmedi.privacy import membership, scores
 from fedmedi.statistics import Statistics
 from fedmedi.tasks.base import Readout
 from fedmedi.training.examples import Examples
@@ -31,7 +33,8 @@ class Judge(Protocol):
 
     place: str
 
-    def compare(self, round_: int, model: Array, rival: Array) -> Verdict: ...
+    def compare(self, round_: int, model: Array, rival: Array) -> Verdict | None:
+        """None where the rounds cannot be compared."""
 
     def evidence(self, model: Array) -> Blocks:
         """The sums from which each task's readout is fitted."""
@@ -79,19 +82,43 @@ class FederatedJudge:
     statistics: Statistics
     place: str = "federated"
 
-    def compare(self, round_: int, model: Array, rival: Array) -> Verdict:
+    def compare(self, round_: int, model: Array, rival: Array) -> Verdict | None:
         """Each site scores both, so the verdict is fair whichever sites take part."""
-        sums = self._total("comparison", round_, self.statistics, model=model, rival=rival)
+        sums = self._total("comparison", round_, self.statistics.readouts, model=model, rival=rival)
         return Verdict({task: float(gain / weight) for task, (weight, gain) in sums.items()})
 
     def evidence(self, model: Array) -> Blocks:
-        return self._total("validation", 0, self.statistics, model=model)
+        return self._total("validation", 0, self.statistics.readouts, model=model)
 
     def test(self, model: Array, readouts: Readouts) -> dict[str, Assessment]:
-        final = self.statistics.model_copy(update={"readouts": dict(readouts)})
-        totals = self._total("test", 0, final, model=model)
-        return assess(self.consortium.members.study, readouts, totals)
+        return assess(self._study, readouts, self._total("test", 0, readouts, model=model))
 
-    def _total(self, purpose: Purpose, round_: int, fitted: Statistics, **models: Array) -> Blocks:
+    def audit(self, model: Array, readouts: Readouts) -> list[Success]:
+        """Only sites have members."""
+        return successes(self._total("audit", 0, readouts, model=model))
+
+    @property
+    def _study(self) -> Study:
+        return self.consortium.members.study
+
+    def _total(self, purpose: Purpose, round_: int, readouts: Readouts, **models: Array) -> Blocks:
+        fitted = self.statistics.model_copy(update={"readouts": dict(readouts)})
         payload = {name: weights.astype("<f4").tobytes() for name, weights in models.items()}
         return self.consortium.total(self.consortium.topic(purpose, round_, fitted, payload))
+
+
+class PrivateJudge(FederatedJudge):
+    """The sites answer once of each kind, with noise."""
+
+    def compare(self, round_: int, model: Array, rival: Array) -> None:
+        return None
+
+    def evidence(self, model: Array) -> Blocks:
+        return scores.evidence(self._study, self.statistics.readouts, super().evidence(model))
+
+    def test(self, model: Array, readouts: Readouts) -> dict[str, Assessment]:
+        sums = self._total("test", 0, readouts, model=model)
+        return assess(self._study, readouts, scores.tally(self._study, readouts, sums))
+
+    def audit(self, model: Array, readouts: Readouts) -> list[Success]:
+        return membership.successes(self._total("audit", 0, readouts, model=model))

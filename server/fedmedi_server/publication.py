@@ -8,6 +8,7 @@ from pathlib import Path
 
 from fedmedi import run_model, saved_model
 from fedmedi.assessment import Assessment
+from fedmedi.attacks.success import Success
 from fedmedi.config.study import Study
 from fedmedi.errors import FedMediError, listing
 from fedmedi.evaluation import as_json
@@ -17,7 +18,7 @@ from fedmedi.saved_model import Description
 from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout, UnusableLabels
 from fedmedi_server.events import Events
-from fedmedi_server.judges import Judge
+from fedmedi_server.judges import FederatedJudge, Judge, PrivateJudge
 from fedmedi_server.progress import Progress
 from fedmedi_server.run_folder import METRICS_FILE, REPORT_FILE
 
@@ -35,10 +36,13 @@ class Publication:
     uncalibrated: list[str] = field(default_factory=list)
     caveats: list[str] = field(default_factory=list)
 
-    def publish(self, network: Network, validator: Judge, tester: Judge) -> dict[str, bytes]:
+    def publish(
+        self, network: Network, validator: Judge, tester: Judge, auditor: FederatedJudge | None
+    ) -> dict[str, bytes]:
         """The model is written last, since a run that has one trains no more."""
         facts, readouts = self.progress.facts, self._fit_readouts(validator)
         tested = self._test(tester, readouts)
+        audited = self._audit(auditor, readouts) if auditor and not self.failure else []
         network.load_flat(self.progress.weights.best)
         description = Description(
             study=self.study,
@@ -64,6 +68,7 @@ class Publication:
             "thresholds": {task: own.thresholds for task, own in readouts.items()},
             "test": as_json({task: own.metrics for task, own in tested.items()}),
             "details": {task: own.model_dump(exclude={"metrics"}) for task, own in tested.items()},
+            "membership": [own.model_dump(mode="json") for own in audited],
             "rounds": facts.history,
             "versions": {name: version(name) for name in ("fedmediformer", "flwr", "torch")},
         }
@@ -76,7 +81,9 @@ class Publication:
     def _fit_readouts(self, validator: Judge) -> dict[str, Readout]:
         """Calibration and thresholds from validation patients; failing that, the priors stay."""
         try:
-            evidence = validator.evidence(self.progress.weights.best)
+            evidence = (
+                {} if self._waits(validator) else validator.evidence(self.progress.weights.best)
+            )
         except FedMediError as failure:
             evidence = {}
             self.failure = self.failure or f"the validation sum could not finish: {failure}"
@@ -84,7 +91,11 @@ class Publication:
         for task, kind in task_kinds(self.study).items():
             try:
                 if task not in evidence:
-                    raise UnusableLabels("could not be summed")
+                    raise UnusableLabels(
+                        "are too few for the noise"
+                        if isinstance(validator, PrivateJudge) and not self.failure
+                        else "could not be summed"
+                    )
                 readouts[task] = kind.refit(evidence[task], readouts[task], slope=True)
             except UnusableLabels as problem:
                 self.uncalibrated.append(task)
@@ -92,19 +103,32 @@ class Publication:
                     f"Task {task!r} is not calibrated: its validation labels {problem}. Each site "
                     "can run `fedmedi calibrate`"
                 )
-        if self.progress.facts.gain <= 0:
+        if not self.study.privacy and self.progress.facts.gain <= 0:
             self._caveat("On validation patients the model is no better than a guess")
         return readouts
 
     def _test(self, tester: Judge, readouts: dict[str, Readout]) -> dict[str, Assessment]:
         tested = {}
         try:
-            tested = tester.test(self.progress.weights.best, readouts)
+            tested = (
+                {} if self._waits(tester) else tester.test(self.progress.weights.best, readouts)
+            )
         except FedMediError as failure:
             self.failure = self.failure or f"the test sum could not finish: {failure}"
         if untested := sorted(self.study.tasks.keys() - tested.keys()):
             self._caveat(f"There are no test figures for {listing(untested)}")
         return tested
+
+    def _audit(self, auditor: FederatedJudge, readouts: dict[str, Readout]) -> list[Success]:
+        try:
+            return auditor.audit(self.progress.weights.best, readouts)
+        except FedMediError as failure:
+            self._caveat(f"The sites' membership audit could not finish: {failure}")
+            return []
+
+    def _waits(self, judge: Judge) -> bool:
+        """The one answer that a budget allows is kept for the final model."""
+        return bool(self.failure) and isinstance(judge, PrivateJudge)
 
     def _caveat(self, text: str) -> None:
         self.caveats.append(text)

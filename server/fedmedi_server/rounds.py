@@ -11,11 +11,12 @@ from flwr.app import ArrayRecord, ConfigRecord
 
 from fedmedi.arrays import Array
 from fedmedi.errors import FedMediError, listing
+from fedmedi.training.loop import running_average
 from fedmedi_server.checkpoints import Checkpoints
 from fedmedi_server.consortium import Consortium
 from fedmedi_server.judges import Judge, Verdict
 from fedmedi_server.progress import Progress
-from fedmedi_server.strategy import SecureFedAvg, as_record, from_record
+from fedmedi_server.strategy import BudgetSpent, SecureFedAvg, as_record, from_record
 
 MIN_GAIN = 1e-4
 """A smaller fall in validation loss counts for the best model, but not for patience."""
@@ -36,6 +37,10 @@ class Rounds:
         try:
             while facts.round < min(federation.rounds, facts.improved_round + federation.patience):
                 arrays = self._round(facts.round + 1, arrays)
+        except BudgetSpent:
+            text = f"The sites' privacy budgets are spent after round {facts.round}"
+            self.consortium.members.events.emit("warning", text)
+            return "" if facts.round else "the sites' privacy budgets are spent"
         except FedMediError as failure:
             return f"round {facts.round + 1} could not finish: {failure}"
         return ""
@@ -50,16 +55,16 @@ class Rounds:
         traffic = members.traffic.copy()
         arrays = self.consortium.persist(f"round {number}", partial(self._train, number, arrays))
         weights.latest = from_record(arrays)
-        # The running average forgets the first, poor rounds faster.
-        kept = min(federation.averaging, (number - 1) / (number + 2))
-        weights.average = kept * weights.average + (1 - kept) * weights.latest
+        weights.average = running_average(members.study, number, weights.average, weights.latest)
         verdict = self._validate(number, weights.average, weights.best)
         gains = facts.gains | {t: facts.gains.get(t, 0) + own for t, own in verdict.gains.items()}
         gain = sum(gains.values())
-        if gain > facts.gain or not facts.best_round:
+        # Clipping shifts all risks, which calibration undoes, so loss would choose badly.
+        takes_last = bool(members.study.privacy)
+        if gain > facts.gain or not facts.best_round or takes_last:
             weights.best, facts.best_round, facts.gains = weights.average, number, gains
         improved = facts.improved_gain is None or gain > facts.improved_gain + MIN_GAIN
-        if improved or number <= federation.pretraining_rounds:
+        if improved or takes_last or number <= federation.pretraining_rounds:
             facts.improved_round, facts.improved_gain = number, gain
         record = {
             "round": number,
@@ -92,6 +97,8 @@ class Rounds:
         if not np.isfinite(model).all():
             raise FedMediError("the weights are not finite; lower training.learning_rate")
         verdict = self.judge.compare(number, model, best)
+        if verdict is None:
+            return Verdict({})
         if not verdict.gains:
             raise FedMediError("fewer than three connected sites have validation patients")
         if not all(map(math.isfinite, verdict.gains.values())):
@@ -100,7 +107,8 @@ class Rounds:
 
     def _report(self, record: dict[str, Any]) -> None:
         members, number = self.consortium.members, record["round"]
-        figures = [f"{len(record['sites'])} sites", f"validation gain {record['gain']:.4f}"]
+        figures = [f"{len(record['sites'])} sites"]
+        figures += [f"validation gain {record['gain']:.4f}"] if record["gains"] else []
         for task, own in record["validation"].items():
             headline = [name for name in own if name == "auc" or name.startswith("rmse")][:1]
             figures += [f"{task} {name.upper()} {own[name]:.3f}" for name in headline]

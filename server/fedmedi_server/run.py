@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from flwr.app import Context, RecordDict
+from flwr.serverapp import Grid
 
 from fedmedi.certificates.credentials import Credentials
 from fedmedi.config.study import Study
@@ -33,7 +34,7 @@ def listening(config: ServerConfig, listen: Address) -> Iterator[LinkGrid]:
         yield grid
 
 
-def run_app(config: ServerConfig, grid: LinkGrid) -> None:
+def run_app(config: ServerConfig, grid: Grid) -> None:
     app(grid, Context(RUN_ID, SERVER_NODE, {}, RecordDict(), config.run_config()))
 
 

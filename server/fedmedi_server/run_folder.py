@@ -9,6 +9,7 @@ from fedmedi_server.events import Events
 
 METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
+AUDIT_FILE, AUDIT_PAGE = "audit.json", "audit.html"
 
 
 def is_finished(out: Path) -> bool:

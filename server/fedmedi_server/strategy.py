@@ -20,6 +20,10 @@ from fedmedi_server.weighing import Weighing
 logger = logging.getLogger(__name__)
 
 
+class BudgetSpent(Exception):
+    """Too few sites of a private study may still train. Rounds that were tried again use it up."""
+
+
 def as_record(weights: Array) -> ArrayRecord:
     data = weights.astype("<f4", copy=False).tobytes()
     return ArrayRecord({"model": FlowerArray("float32", weights.shape, "raw", data)})
@@ -72,6 +76,8 @@ class SecureFedAvg(Strategy):
             weighing = Weighing.of(members, topic, self._sampled)
             weighed = [name for name in self._sampled if name in weighing.sites]
             self._sampled = consortium.still_here(weighed) or self._sampled
+        if self._study.privacy and not weighing.totals and () in weighing.sites.values():
+            raise BudgetSpent
         update = GridSum(members, weighing.applied_to(topic), self._sampled)
         self._open = update, from_record(arrays)
         return update.open()

@@ -2,7 +2,6 @@
 
 import hashlib
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,7 +19,6 @@ from fedmedi.files import require_unused, write_atomically
 from fedmedi.link.tls import Address
 from fedmedi_client.config import SiteConfig
 from fedmedi_server.config import ServerConfig
-from fedmedi_server.members import POLL_SECONDS
 from fedmedi_server.run import check_site_count, listening, run_app
 from fedmedi_server.run_folder import check_free
 from fedmedi_study.site_processes import SiteProcesses
@@ -80,16 +78,21 @@ def simulate_split(study_path: Path, split: Split, out: Path, federated: bool = 
             for name in split.site_names
         ]
         own = [None if federated else out / "split" / part for part in ("validation", "test")]
+        # The audit of a simulation finds its non-members in the server's folders.
         server = ServerConfig(
-            out / "study.toml", certs / "server", out, own[0], own[1], sites, _checkpoint_key()
+            out / "study.toml",
+            certs / "server",
+            out,
+            own[0],
+            own[1],
+            sites,
+            _checkpoint_key(),
+            site_audit=False,
         )
         configs = [config for config in configs if not run_model.is_final(config.out)]
         with listening(server, Address(LOOPBACK, 0)) as grid:
             processes.start(configs, grid.address)
-            deadline = time.monotonic() + study.federation.join_seconds
-            while len(grid.get_node_ids()) < len(configs) and time.monotonic() < deadline:
-                processes.check()
-                time.sleep(POLL_SECONDS)
+            processes.await_joining(grid)
             run_app(server, grid)
 
 

@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from multiprocessing.process import BaseProcess
 from typing import Self
 
@@ -20,11 +20,15 @@ from fedmedi.errors import FedMediError
 from fedmedi.link.tls import Address
 from fedmedi_client.config import SiteConfig
 from fedmedi_client.run import run_site
+from fedmedi_server.grid import LinkGrid
+from fedmedi_server.members import POLL_SECONDS
 
 logger = logging.getLogger(__name__)
 
 EXIT_SECONDS = 10.0
 LOG_FILE = "log.txt"
+
+SiteRunner = Callable[[SiteConfig, Address], None]
 
 
 class SiteProcesses:
@@ -37,7 +41,10 @@ class SiteProcesses:
     def prepare(study: Study) -> None:
         """Sites fork from one process that imports PyTorch once. That loads in the meantime."""
         graph = ["fedmedi.drugs.sage"] if study.drugs else []
-        multiprocessing.set_forkserver_preload([__name__, "torch._dynamo", *graph])
+        private = (
+            ["fedmedi_client.private_patients", "fedmedi.privacy.training"] if study.privacy else []
+        )
+        multiprocessing.set_forkserver_preload([__name__, "torch._dynamo", *graph, *private])
         multiprocessing.forkserver.ensure_running()
 
     def __enter__(self) -> Self:
@@ -55,23 +62,31 @@ class SiteProcesses:
             process.join(EXIT_SECONDS)
             process.kill()
 
-    def start(self, configs: Sequence[SiteConfig], server: Address) -> None:
+    def start(
+        self, configs: Sequence[SiteConfig], server: Address, run: SiteRunner = run_site
+    ) -> None:
         threads = max(1, (os.cpu_count() or 1) // max(1, len(configs)))
         for config in configs:
             process = self._context.Process(
-                target=_site_main, args=(config, server, threads), name=config.out.name, daemon=True
+                target=_site_main,
+                args=(run, config, server, threads),
+                name=config.out.name,
+                daemon=True,
             )
             process.start()
             self._processes[process] = config
 
-    def check(self) -> None:
-        """For while the sites start: one that has died will never join."""
-        for process, config in self._processes.items():
-            if not process.is_alive():
-                raise FedMediError(f"{process.name} did not start: see {config.out / LOG_FILE}.")
+    def await_joining(self, grid: LinkGrid) -> None:
+        deadline = time.monotonic() + self._study.federation.join_seconds
+        while len(grid.get_node_ids()) < len(self._processes) and time.monotonic() < deadline:
+            for process, config in self._processes.items():
+                if not process.is_alive():
+                    log = config.out / LOG_FILE
+                    raise FedMediError(f"{process.name} did not start: see {log}.")
+            time.sleep(POLL_SECONDS)
 
 
-def _site_main(config: SiteConfig, server: Address, threads: int) -> None:
+def _site_main(run: SiteRunner, config: SiteConfig, server: Address, threads: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     threading.Thread(target=_die_with_parent, daemon=True).start()
@@ -80,7 +95,7 @@ def _site_main(config: SiteConfig, server: Address, threads: int) -> None:
     layout = "%(asctime)s %(levelname)s %(message)s"
     logging.basicConfig(filename=config.out / LOG_FILE, level=logging.INFO, format=layout)
     try:
-        run_site(config, server)
+        run(config, server)
     except FedMediError as error:
         logger.error("%s", error)
         sys.exit(1)

@@ -1,6 +1,7 @@
 """`site.toml`: one site's own names, spellings and units, and its policy."""
 
 import re
+from math import inf
 from pathlib import Path
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo
@@ -24,6 +25,22 @@ class Policy(Settings):
     min_participants: int = Field(3, ge=3, le=250)
     min_patients: int = Field(1, ge=1)
     modalities: tuple[Input, ...] = Field(get_args(Input), min_length=1)
+    max_epsilon: float | None = Field(None, gt=0)
+    max_delta: float | None = Field(None, gt=0, lt=1)
+
+    def objection(self, study: Study) -> str:
+        """Why this study's privacy is not enough, if it is not."""
+        if not (privacy := study.privacy):
+            demanded = self.max_epsilon or self.max_delta
+            return "demands differential privacy, and the study has none" if demanded else ""
+        if privacy.epsilon > (self.max_epsilon or inf) or privacy.delta > (self.max_delta or inf):
+            return f"sets a max_epsilon or max_delta below the study's {privacy}"
+        if self.min_patients > 1 and not self.max_epsilon:
+            return (
+                "sets min_patients, which a private study can test only for the site as a whole. "
+                "Set max_epsilon to accept the noise in place of the other tests"
+            )
+        return ""
 
 
 class SiteSettings(Settings):

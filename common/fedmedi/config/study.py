@@ -14,6 +14,8 @@ from pydantic import Field, ValidationError, model_validator
 from fedmedi.config.drugs import TASK as DRUGS
 from fedmedi.config.drugs import Drugs
 from fedmedi.config.presets import PRESETS, Architecture
+from fedmedi.config.privacy import DEFAULTS as PRIVATE_DEFAULTS
+from fedmedi.config.privacy import Privacy
 from fedmedi.config.settings import Settings, read_settings
 from fedmedi.config.task import Task, Values
 from fedmedi.data.spelling import column_key
@@ -22,6 +24,7 @@ from fedmedi.errors import InputError, listing, nearest
 
 ID_COLUMNS = ("patient_id", "record_id")
 INDEX_TIME = "index_time"
+AUDIT_SHARE = 0.1
 
 
 class Feature(Settings):
@@ -99,6 +102,7 @@ class Federation(Settings):
 class Shares(Settings):
     validation: float = Field(0.15, gt=0, le=0.4)
     test: float = Field(0.15, gt=0, le=0.4)
+    audit: float = Field(AUDIT_SHARE, ge=0, le=0.4, exclude_if=lambda own: own == AUDIT_SHARE)
 
 
 class Study(Settings):
@@ -113,6 +117,7 @@ class Study(Settings):
     training: Training = Training()
     federation: Federation = Federation()
     split: Shares = Shares()
+    privacy: Privacy | None = Field(None, exclude_if=not_)
 
     @classmethod
     def read(cls, path: Path) -> "Study":
@@ -123,11 +128,10 @@ class Study(Settings):
     def _fill_in(cls, content: Any) -> Any:
         match content:
             case {"model": {"preset": str(preset)}} if preset in PRESETS:
-                for table, defaults in PRESETS[preset].defaults.items():
-                    # Only a study that asks for a recommender gets one.
-                    chosen = content.get(table, None if table == DRUGS else {})
-                    if isinstance(chosen, dict):
-                        content = content | {table: defaults | chosen}
+                content = _with_defaults(content, PRESETS[preset].defaults)
+        match content:
+            case {"privacy": dict()}:
+                content = _with_defaults(content, PRIVATE_DEFAULTS)
         match content:
             case {"drugs": dict(drugs)} if isinstance(tasks := content.get("tasks", {}), dict):
                 # The field's own validation reports a mistake in the table, with its place.
@@ -154,6 +158,11 @@ class Study(Settings):
         recommenders = [name for name, own in self.tasks.items() if own.kind == "drugs"]
         if recommenders != ([DRUGS] if self.drugs else []):
             raise ValueError(f"only [drugs] makes a recommender, and it takes the name '{DRUGS}'.")
+        if self.privacy and self.drugs:
+            raise ValueError(
+                "differential privacy does not cover the drug graph, so no epsilon would hold. "
+                "Remove [drugs] or [privacy]."
+            )
         for name in self.drugs.exclude if self.drugs else ():
             if name not in self.features and name not in FACTS:
                 raise ValueError(
@@ -224,6 +233,15 @@ class Study(Settings):
         """How another study, in canonical form, differs from this one."""
         found = _differences("", json.loads(self.canonical()), json.loads(canonical))
         return [f"{own} {where}" for own in found]
+
+
+def _with_defaults(content: Any, tables: dict[str, dict[str, Any]]) -> Any:
+    for table, defaults in tables.items():
+        # Only a study that asks for a recommender gets one.
+        chosen = content.get(table, None if table == DRUGS else {})
+        if isinstance(chosen, dict):
+            content = content | {table: defaults | chosen}
+    return content
 
 
 def _differences(place: str, here: Any, there: Any) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """A site folder, read and checked against a study."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -54,12 +54,41 @@ class Cohort:
             labels={task: values[cases(task)] for task, values in self.labels.items()},
         )
 
+    @classmethod
+    def joined(cls, parts: Sequence["Cohort"]) -> "Cohort":
+        """End to end. The parts are of one study, and share no patient."""
+        first = parts[0]
+        return replace(
+            first,
+            ids=pd.concat([own.ids for own in parts], ignore_index=True),
+            moments=np.concatenate([own.moments for own in parts]),
+            inputs={n: np.concatenate([own.inputs[n] for own in parts]) for n in first.inputs},
+            labels={n: np.concatenate([own.labels[n] for own in parts]) for n in first.labels},
+        )
+
     def case_counts(self, task: str) -> Array:
         return self._case_counts[self.study.tasks[task].asked_of]
 
     def owners(self, task: str) -> Array:
         """The record of each case."""
         return np.repeat(np.arange(len(self)), self.case_counts(task))
+
+    @cached_property
+    def patient_of_record(self) -> Array:
+        """Patients are numbered in order of appearance."""
+        return np.asarray(pd.factorize(self.ids["patient_id"])[0])
+
+    @cached_property
+    def patient_ids(self) -> "pd.Series[str]":
+        """By a patient's number."""
+        return self.ids["patient_id"].drop_duplicates(ignore_index=True)
+
+    def patient_of_case(self, task: str) -> Array:
+        return np.asarray(self.patient_of_record[self.owners(task)])
+
+    def take_patients(self, chosen: Array) -> "Cohort":
+        """`chosen` is a mask of patients."""
+        return self.take(np.flatnonzero(chosen[self.patient_of_record]))
 
     def patients_in(self, records: Array) -> int:
         """How many people these rows, or this mask of rows, are about."""
@@ -70,6 +99,12 @@ class Cohort:
         found = np.zeros(len(self), dtype=bool)
         for task, values in self.labels.items():
             found[self.owners(task)[labelled(values)]] = True
+        return found
+
+    def has_label_in(self, task: str) -> Array:
+        """For each patient."""
+        found = np.zeros(len(self.patient_ids), dtype=bool)
+        found[self.patient_of_case(task)[labelled(self.labels[task])]] = True
         return found
 
     def has_input(self, task: str, modality: str) -> Array:

@@ -1,6 +1,7 @@
 """Which patients are for training, validation and test."""
 
 import hashlib
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
@@ -27,3 +28,13 @@ def assign_parts(study: Study, patient_ids: "pd.Series[str]", purpose: str) -> A
     fractions = stable_fractions(patient_ids, study.seed, purpose)
     position = np.digitize(fractions, [shares.test, shares.test + shares.validation])
     return np.take(["test", "validation", "train"], position)
+
+
+def site_parts(study: Study, patient_ids: "pd.Series[str]", held_out: Collection[str]) -> Array:
+    """Each row's part at a site that keeps only these parts out of training."""
+    parts = assign_parts(study, patient_ids, "site")
+    parts = np.where(np.isin(parts, list(held_out)), parts, "train")
+    if "audit" in held_out:
+        drawn = stable_fractions(patient_ids, study.seed, "audit") < study.split.audit
+        parts = np.where(drawn & (parts == "train"), "audit", parts)
+    return parts

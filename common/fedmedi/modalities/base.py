@@ -16,7 +16,9 @@ from fedmedi.config.study import Study
 from fedmedi.data.folder import SiteFolder
 
 if TYPE_CHECKING:
+    from fedmedi.modalities.census import Census
     from fedmedi.modalities.dissection import Dissection, Subject
+    from fedmedi.modalities.reconstruction import Reconstruction
     from fedmedi.models.encoder import Encoder
 
 ABSENT = -1
@@ -101,11 +103,20 @@ class Modality(ABC):
     def fit(self, study: Study, totals: Blocks) -> JsonValue:
         """Preprocessing, from the counts summed over sites. Withheld blocks are absent."""
 
+    def census(self, study: Study) -> "Census":
+        raise NotImplementedError(f"differential privacy does not cover {self.title}")
+
     @abstractmethod
     def feed(self, preparation: Preparation, values: Array) -> Feed: ...
 
     @abstractmethod
     def encoder(self, study: Study, architecture: Architecture) -> "Encoder": ...
+
+    def reconstruction(
+        self, preparation: Preparation, encoder: "Encoder", task: str
+    ) -> "Reconstruction | None":
+        """For an inversion attack, if there is one."""
+        return None
 
     def dissect(self, subject: "Subject") -> "Dissection":
         """One case's input, cut into the parts that an explanation names."""

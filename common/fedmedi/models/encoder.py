@@ -13,10 +13,12 @@ class Tokens:
     """[rows, tokens, width]"""
     present: Tensor
     """[rows, tokens] of booleans. A row without the modality has no token present."""
+    complete: bool = False
+    """All are present. Known without a look at the values, which `torch.vmap` would not allow."""
 
     @classmethod
     def all_present(cls, values: Tensor) -> "Tokens":
-        return cls(values, values.new_ones(values.shape[:2], dtype=torch.bool))
+        return cls(values, values.new_ones(values.shape[:2], dtype=torch.bool), complete=True)
 
     def spread(self, rows: Tensor) -> "Tokens":
         """To the places where `rows` is true, with nothing present in the others."""

@@ -46,7 +46,8 @@ class Fusion(nn.Module):
         ]
         typed = [part.values + port.type_embedding for port, part in zip(ports, parts, strict=True)]
         present = torch.cat([part.present for part in parts], dim=1)
-        mixed = self.layers(torch.cat(typed, dim=1), None if present.all() else present)
+        complete = all(own.complete for own in encoded.values())
+        mixed = self.layers(torch.cat(typed, dim=1), None if complete else present)
         own_tokens = mixed.split([part.values.shape[1] for part in parts], dim=1)
         pooled = [
             port.out(_mean(Tokens(own, part.present)))

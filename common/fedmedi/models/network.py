@@ -1,8 +1,9 @@
 """The whole network, and its parameters as the blocks that sites average."""
 
+import copy
 import itertools
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
@@ -24,12 +25,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Input:
-    """One modality in a batch."""
+    """One modality, or one task's labels, in a batch."""
 
     values: Tensor
     """For the rows that have it."""
     rows: Tensor
     """[rows] of booleans."""
+
+
+Inputs = Mapping[str, Input]
 
 
 class Network(nn.Module):
@@ -56,7 +60,7 @@ class Network(nn.Module):
         # By position, since a task's name need not be a legal name for a module.
         self.heads = nn.ModuleList(self.head_of.values())
 
-    def forward(self, inputs: Mapping[str, Input], task: str) -> Fused:
+    def forward(self, inputs: Inputs, task: str) -> Fused:
         """From only what the task may see. Every row has at least one of its inputs."""
         encoded = {
             name: self.encoder_of[name](own.values, task).spread(own.rows)
@@ -66,7 +70,7 @@ class Network(nn.Module):
         fused: Fused = self.fusion(task)(encoded)
         return fused
 
-    def outputs(self, task: str, representation: Tensor, inputs: Mapping[str, Input]) -> Tensor:
+    def outputs(self, task: str, representation: Tensor, inputs: Inputs) -> Tensor:
         """[rows, outputs], before the readout."""
         head = self.head_of[task]
         if isinstance(head, nn.Linear):
@@ -78,6 +82,15 @@ class Network(nn.Module):
 
     def fusion(self, task: str) -> Fusion:
         return self.fusion_of[self._fusion_name(task)]
+
+    def parameters_of(self, tasks: Sequence[str], modalities: Iterable[str]) -> dict[str, Tensor]:
+        """By name, those that a case with these inputs can reach. The tasks share a fusion."""
+        fusion = self.fusion(tasks[0])
+        parts: list[nn.Module] = [fusion.layers, *(self.head_of[own] for own in tasks)]
+        for name in modalities:
+            parts += [self.encoder_of[name], fusion.port_of[name]]
+        reached = {own for part in parts for own in part.parameters()}
+        return {name: own for name, own in self.named_parameters() if own in reached}
 
     def load_pretrained(self) -> None:
         for encoder in self.encoder_of.values():
@@ -117,6 +130,19 @@ class Network(nn.Module):
         pieces = torch.tensor(weights).split([tensor.numel() for tensor in tensors])
         for tensor, piece in zip(tensors, pieces, strict=True):
             tensor.copy_(piece.view_as(tensor))
+
+    def flat_gradient(self) -> Array:
+        """In the order of `flat`."""
+        twin = copy.deepcopy(self)
+        for own, source in zip(twin.parameters(), self.parameters(), strict=True):
+            own.data = torch.zeros_like(source) if source.grad is None else source.grad
+        return twin.flat()
+
+    def unflattened(self, values: Array) -> dict[Tensor, Tensor]:
+        """Each parameter's part of a vector in the order of `flat`."""
+        twin = copy.deepcopy(self).requires_grad_(False)
+        twin.load_flat(values)
+        return dict(zip(self.parameters(), twin.parameters(), strict=True))
 
     def _tensors(self) -> list[Tensor]:
         return [tensor for tensors in self.blocks().values() for tensor in tensors]

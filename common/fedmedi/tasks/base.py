@@ -57,6 +57,11 @@ class TaskKind(ABC):
     def skew(self, own_counts: Array, prior: Readout) -> Array:
         """How far a site's labels lie from the federation's, in scores."""
 
+    def shifted(self, prior: Readout, own_counts: Array) -> Readout:
+        """To a site's prevalence, which the shared weights then need not learn."""
+        intercept = prior.intercept + self.skew(own_counts, prior)
+        return prior.model_copy(update={"intercept": intercept.tolist()})
+
     @abstractmethod
     def loss(self, scores: Tensor, labels: Tensor, readout: Readout) -> Tensor:
         """[rows]."""
@@ -85,9 +90,12 @@ class TaskKind(ABC):
 
     @property
     def evidence_size(self) -> int:
+        return int(self.no_evidence.shape[1])
+
+    @property
+    def no_evidence(self) -> csr_array:
         readout = Readout(intercept=[0.0] * self.outputs, thresholds=[0.5] * self.outputs)
-        scores = np.empty((0, self.outputs))
-        return int(self.evidence(scores, self.no_labels, readout, exact=False).shape[1])
+        return self.evidence(np.empty((0, self.outputs)), self.no_labels, readout, exact=False)
 
     @property
     def no_labels(self) -> Array:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
@@ -9,7 +10,7 @@ from fedmedi.arrays import Array
 from fedmedi.tasks.base import Readout, TaskKind, UnusableLabels, ratio
 
 REPORTED = (40.0, 600.0)
-_SUM_UNIT = 100.0
+SUM_UNIT = 100.0
 
 
 class Forecast(TaskKind):
@@ -22,13 +23,13 @@ class Forecast(TaskKind):
         return np.empty((0, self.outputs + 1))
 
     def count(self, labels: Array) -> Array:
-        return np.array([len(labels), ((labels[:, :-1] / _SUM_UNIT) ** 2 @ self._weights).sum()])
+        return np.array([len(labels), ((labels[:, :-1] / SUM_UNIT) ** 2 @ self._weights).sum()])
 
     def prior(self, counts: Array) -> Readout:
         """A zero output forecasts no change."""
         if not counts[1]:
             raise UnusableLabels("never change")
-        scale = _SUM_UNIT * np.sqrt(counts[1] / counts[0])
+        scale = SUM_UNIT * np.sqrt(counts[1] / counts[0])
         return Readout(intercept=[0.0] * self.outputs, scale=scale)
 
     def skew(self, own_counts: Array, prior: Readout) -> Array:
@@ -36,7 +37,7 @@ class Forecast(TaskKind):
 
     def loss(self, scores: Tensor, labels: Tensor, readout: Readout) -> Tensor:
         errors = (scores - labels[:, :-1]) / readout.scale
-        return errors.square() @ errors.new_tensor(self._weights)
+        return errors.square() @ torch.from_numpy(self._weights).to(errors)
 
     def predictions(self, scores: Array, cases: pd.DataFrame) -> dict[str, Array]:
         ahead = (cases[["glucose_now"]].to_numpy() + scores).clip(*REPORTED)
@@ -45,18 +46,18 @@ class Forecast(TaskKind):
     def evidence(self, scores: Array, labels: Array, readout: Readout, exact: bool) -> csr_array:
         change, now = labels[:, :-1], labels[:, -1:]
         truth, forecast = now + change, (now + scores).clip(*REPORTED)
-        error, zone = (forecast - truth) / _SUM_UNIT, clarke_zones(truth, forecast)
-        figures = [error, np.abs(error), error**2, (change / _SUM_UNIT) ** 2]
+        error, zone = (forecast - truth) / SUM_UNIT, clarke_zones(truth, forecast)
+        figures = [error, np.abs(error), error**2, (change / SUM_UNIT) ** 2]
         return csr_array(np.hstack([np.ones_like(now), *figures, zone == "A", zone <= "B"]))
 
     def metrics(self, sums: Array, readout: Readout) -> dict[str, float]:
         means = np.array([ratio(own, sums[0]) for own in sums[1:]]).reshape(-1, self.outputs)
         error, absolute, squared, moved, zone_a, zones_ab = means
         each = {
-            "rmse": _SUM_UNIT * squared**0.5,
-            "mae": _SUM_UNIT * absolute,
-            "bias": _SUM_UNIT * error,
-            "last_value_rmse": _SUM_UNIT * moved**0.5,
+            "rmse": SUM_UNIT * squared**0.5,
+            "mae": SUM_UNIT * absolute,
+            "bias": SUM_UNIT * error,
+            "last_value_rmse": SUM_UNIT * moved**0.5,
             "clarke_a": zone_a,
             "clarke_ab": zones_ab,
         }
@@ -64,10 +65,10 @@ class Forecast(TaskKind):
             f"{name}_{minutes}": float(value)
             for name, values in each.items()
             for minutes, value in zip(self.task.minutes, values, strict=True)
-        } | {"loss": float(squared @ self._weights * (_SUM_UNIT / readout.scale) ** 2)}
+        } | {"loss": float(squared @ self._weights * (SUM_UNIT / readout.scale) ** 2)}
 
     def refit(self, sums: Array, readout: Readout, slope: bool) -> Readout:
-        bias = _SUM_UNIT * sums[1 : 1 + self.outputs] / sums[0]
+        bias = SUM_UNIT * sums[1 : 1 + self.outputs] / sums[0]
         return Readout(intercept=(readout.intercept - bias).tolist(), scale=readout.scale)
 
     @property

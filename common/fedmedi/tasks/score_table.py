@@ -42,6 +42,9 @@ class ScoreTable:
     def several(cls, sums: Array, count: int) -> list["ScoreTable"]:
         return [cls(*table) for table in sums.reshape(count, 3, -1)]
 
+    def flat(self) -> Array:
+        return np.concatenate([self.negatives, self.positives, self.risk])
+
     @property
     def has_both_classes(self) -> bool:
         return bool(self.positives.any() and self.negatives.any())

@@ -1,10 +1,11 @@
 """A cohort as the batches that the network takes."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import torch
 
 from fedmedi.arrays import Array, places_within, starts
@@ -126,8 +127,36 @@ class Examples:
                 labels[name] = np.where(group.answerable[:, None], cohort.labels[name], np.nan)
         return cls(cohort, groups, labels)
 
+    def of_patients(self, chosen: Array) -> "Examples":
+        """Only the patients of this mask keep their labels."""
+        labels = {
+            task: np.where(chosen[self.cohort.patient_of_case(task), None], own, np.nan)
+            for task, own in self.labels.items()
+        }
+        return replace(self, labels=labels)
+
+    def thinned(self, most: int, random: np.random.Generator) -> "Examples":
+        """In each group, at most this many of a patient's cases keep their labels."""
+        labels = {task: np.full_like(own, np.nan) for task, own in self.labels.items()}
+        for group in self.groups:
+            cases = random.permutation(self.labelled_cases(group))
+            patients = pd.Series(self.cohort.patient_of_record[group.owners[cases]])
+            kept = cases[patients.groupby(patients).cumcount() < most]
+            for task in group.tasks:
+                labels[task][kept] = self.labels[task][kept]
+        return replace(self, labels=labels)
+
     def labelled_cases(self, group: Group) -> Array:
         return np.flatnonzero(np.any([labelled(self.labels[task]) for task in group.tasks], axis=0))
+
+    def known_labels(self, group: Group, cases: Array, device: str) -> dict[str, Input]:
+        """For those of the group's tasks that any of these cases has a label for."""
+        found = {}
+        for task in group.tasks:
+            if (known := labelled(labels := self.labels[task][cases])).any():
+                values = torch.tensor(labels[known], dtype=torch.float32, device=device)
+                found[task] = Input(values, torch.from_numpy(known).to(device))
+        return found
 
     @property
     def labelled_tasks(self) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,11 +11,11 @@ from torch import Tensor
 
 from fedmedi.arrays import Array
 from fedmedi.config.study import Study, Training
-from fedmedi.data.labels import labelled
 from fedmedi.modalities.base import ABSENT
-from fedmedi.models.network import Network
+from fedmedi.models.fusion import Fused
+from fedmedi.models.network import Inputs, Network
 from fedmedi.tasks import task_kinds
-from fedmedi.tasks.base import Readout
+from fedmedi.tasks.base import Readout, TaskKind
 from fedmedi.training.device import Device
 from fedmedi.training.examples import Examples, Group, Keys
 
@@ -42,11 +43,8 @@ class Trainer:
             weight_decay=settings.weight_decay,
             fused=True,
         )
-        scaler, random = self.device.gradient_scaler(), np.random.default_rng(seed)
-        torch.manual_seed(seed)
-        for group, cases in _batches(examples, settings, random):
-            scaler.scale(self._loss(network, examples, group, cases, random)).backward()
-            scaler.unscale_(optimiser)
+        scaler = self.device.gradient_scaler()
+        for _ in self._steps(network, examples, optimiser, scaler, seed):
             for parameter, anchor in anchors.items():
                 if parameter.grad is not None:
                     parameter.grad.add_(parameter.detach() - anchor, alpha=proximal)
@@ -55,36 +53,50 @@ class Trainer:
             scaler.update()
             optimiser.zero_grad()
 
-    def _loss(
+    def loss(self, network: Network, fused: Fused, inputs: Inputs, labels: Inputs) -> Tensor:
+        """Summed over the rows. `labels` is by task."""
+        total = self.study.training.consistency * fused.inconsistency.sum()
+        for task, known in labels.items():
+            readout = self.readouts[task]
+            output = network.outputs(task, fused.representation.float(), inputs)[known.rows]
+            scores = output * readout.scale + torch.tensor(readout.intercept, device=output.device)
+            total = total + self._kinds[task].loss(scores, known.values, readout).sum()
+        return total
+
+    def _steps(
         self,
         network: Network,
         examples: Examples,
-        group: Group,
-        cases: Array,
-        random: np.random.Generator,
-    ) -> Tensor:
+        optimiser: torch.optim.Optimizer,
+        scaler: torch.GradScaler,
+        seed: int,
+    ) -> Iterator[None]:
+        """Leaves the gradient of one step after another in the parameters."""
+        random = np.random.default_rng(seed)
+        torch.manual_seed(seed)
+        for group, cases in _batches(examples, self.study.training, random):
+            inputs = group.inputs(self._shown(group, cases, random), self.device.kind, random)
+            with self.device.autocast():
+                fused = network(inputs, group.tasks[0])
+            labels = examples.known_labels(group, cases, self.device.kind)
+            scaler.scale(self.loss(network, fused, inputs, labels) / len(cases)).backward()
+            scaler.unscale_(optimiser)
+            yield
+
+    def _shown(self, group: Group, cases: Array, random: np.random.Generator) -> Keys:
         keys = group.keys(cases, {name: random.random(len(cases)) for name in group.feeds})
         dropout = 1.0 if self.pretraining else self.study.training.modality_dropout
-        inputs = group.inputs(
-            drop_modalities(keys, group.asked_of, dropout, random), self.device.kind, random
-        )
-        with self.device.autocast():
-            fused = network(inputs, group.tasks[0])
-        total, kinds = (
-            self.study.training.consistency * fused.inconsistency.sum(),
-            task_kinds(self.study),
-        )
-        for task in group.tasks:
-            labels, readout = examples.labels[task][cases], self.readouts[task]
-            if (known := labelled(labels)).any():
-                output = network.outputs(task, fused.representation.float(), inputs)[known]
-                scores = output * readout.scale + output.new_tensor(readout.intercept)
-                total = (
-                    total
-                    + kinds[task].loss(scores, output.new_tensor(labels[known]), readout).sum()
-                )
-        result: Tensor = total / len(cases)
-        return result
+        return drop_modalities(keys, group.asked_of, dropout, random)
+
+    @cached_property
+    def _kinds(self) -> dict[str, TaskKind]:
+        return task_kinds(self.study)
+
+
+def running_average(study: Study, round_: int, average: Array, latest: Array) -> Array:
+    """It forgets the first, poor rounds faster."""
+    kept = min(study.federation.averaging, (round_ - 1) / (round_ + 2))
+    return kept * average + (1 - kept) * latest
 
 
 def drop_modalities(keys: Keys, kept: str | None, rate: float, random: np.random.Generator) -> Keys:

@@ -35,6 +35,22 @@ class Axis:
         return f"{tick:,.{max(0, -math.floor(math.log10(self.ticks[1] - self.ticks[0]) + 1e-9))}f}"
 
 
+class RateAxis(Axis):
+    """Logarithmic, up to one. A rate below the first tick lies on it."""
+
+    @classmethod
+    def from_lowest(cls, lowest: float, start: float, end: float) -> "RateAxis":
+        first = min(math.floor(math.log10(lowest)), -1)
+        return cls([10.0**power for power in range(first, 1)], start, end)
+
+    def at(self, value: float) -> float:
+        share = 1 - math.log(max(value, self.ticks[0])) / math.log(self.ticks[0])
+        return round(self.start + share * (self.end - self.start), 1)
+
+    def label(self, tick: float) -> str:
+        return f"{100 * tick:g}%"
+
+
 @dataclass(frozen=True)
 class Chart:
     title: str
@@ -45,13 +61,18 @@ class Chart:
     """Both axes then start at zero and are alike. Else x counts rounds."""
     marked: float | None = None
     """An x to point out."""
+    logarithmic: bool = False
 
     @cached_property
     def x(self) -> Axis:
+        if self.logarithmic:
+            return RateAxis.from_lowest(self._lowest_x, 56, 348)
         return Axis.over(self._values(0), 56, 348, whole=not self.diagonal)
 
     @cached_property
     def y(self) -> Axis:
+        if self.logarithmic:
+            return RateAxis.from_lowest(self._lowest_x, 200, 10)
         return Axis.over(self._values(1), 200, 10)
 
     def pixels(self, name: str) -> Points:
@@ -61,6 +82,10 @@ class Chart:
 
     def dots(self, name: str) -> Points:
         return self.pixels(name) if len(self.lines[name]) <= MAX_DOTS else []
+
+    @property
+    def _lowest_x(self) -> float:
+        return max(min((x for line in self.lines.values() for x, _ in line), default=1), 1e-4)
 
     def _values(self, axis: int) -> list[float]:
         points = [point for line in self.lines.values() for point in line]

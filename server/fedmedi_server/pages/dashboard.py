@@ -1,6 +1,7 @@
 """The dashboard. It only reads a run's folder, so it serves during a run and after it."""
 
 import io
+import json
 import threading
 import zipfile
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from fedmedi.web.serving import serving
 from fedmedi_server.events import WARNINGS, Events
 from fedmedi_server.pages.figures import learning_curve
 from fedmedi_server.pages.run_state import RunState
-from fedmedi_server.run_folder import METRICS_FILE, REPORT_FILE
+from fedmedi_server.run_folder import AUDIT_FILE, AUDIT_PAGE, METRICS_FILE, REPORT_FILE
 
 
 @contextmanager
@@ -29,6 +30,7 @@ def dashboard(run: Path, address: Address) -> Iterator[str]:
 
 def _routes(run: Path) -> APIRouter:
     routes, state, reading = APIRouter(), RunState(Events(run)), threading.Lock()
+    audit = run / AUDIT_FILE
 
     @routes.get("/")
     def page() -> HTMLResponse:
@@ -45,6 +47,7 @@ def _routes(run: Path) -> APIRouter:
                 charts=list(filter(None, charts)),
                 alive=heartbeat.is_beating(run),
                 has_report=(run / REPORT_FILE).exists(),
+                audit=json.loads(audit.read_bytes()) if audit.exists() else None,
                 warnings=WARNINGS,
             )
         return HTMLResponse(html)
@@ -52,6 +55,10 @@ def _routes(run: Path) -> APIRouter:
     @routes.get(f"/{REPORT_FILE}")
     def report() -> HTMLResponse:
         return HTMLResponse(_existing(run / REPORT_FILE).read_bytes())
+
+    @routes.get(f"/{AUDIT_PAGE}")
+    def audit_page() -> HTMLResponse:
+        return HTMLResponse(_existing(run / AUDIT_PAGE).read_bytes())
 
     @routes.get(f"/{METRICS_FILE}")
     def metrics() -> Response:

@@ -23,6 +23,7 @@ _WORK = {
     "comparison": "Validating",
     "validation": "Calibrating the model",
     "test": "Testing the model",
+    "audit": "Auditing the model",
 }
 
 

@@ -20,15 +20,15 @@ from fedmedi.modalities.base import Feed, ItemisedModality, Preparation
 from fedmedi.modalities.cgm.export import EVENTS
 from fedmedi.modalities.cgm.reader import exports_by_patient, read_traces, write_trace
 from fedmedi.modalities.cgm.trace import Trace
-from fedmedi.modalities.cgm.windows import STEPS, Scaling, Windows, event_kinds
+from fedmedi.modalities.cgm.windows import STEPS, SUM_UNIT, Scaling, Windows, event_kinds
 
 if TYPE_CHECKING:
+    from fedmedi.modalities.census import Census
     from fedmedi.modalities.dissection import Dissection, Subject
     from fedmedi.models.encoder import Encoder
 
 RECENT_DAYS = 14
 FULL_DAY_SHARE = 0.7
-_SUM_UNIT = 100.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,7 @@ class Cgm(ItemisedModality):
         now = np.concatenate([[], *(own.trace.glucose[own.steps] for own in recordings)])
         if not len(now):
             return {}
-        moments = np.array([((now / _SUM_UNIT) ** power).sum() for power in range(3)])
+        moments = np.array([((now / SUM_UNIT) ** power).sum() for power in range(3)])
         return {"glucose": moments} | dict.fromkeys(self.parts(study, "", values), np.ones(1))
 
     def holders(self, study: Study, values: Array) -> Blocks:
@@ -126,9 +126,14 @@ class Cgm(ItemisedModality):
         if "glucose" not in totals:
             return {}
         _, mean, square = totals["glucose"] / totals["glucose"][0]
-        sd = max(1.0, _SUM_UNIT * np.sqrt(max(0.0, square - mean**2)))
+        sd = max(1.0, SUM_UNIT * np.sqrt(max(0.0, square - mean**2)))
         events = [kind for kind in EVENTS if kind in totals]
-        return Scaling(mean=_SUM_UNIT * mean, sd=sd, events=events).model_dump()
+        return Scaling(mean=SUM_UNIT * mean, sd=sd, events=events).model_dump()
+
+    def census(self, study: Study) -> "Census":
+        from fedmedi.modalities.cgm.census import CgmCensus
+
+        return CgmCensus()
 
     def feed(self, preparation: Preparation, values: Array) -> Feed:
         traces = _traces(values)

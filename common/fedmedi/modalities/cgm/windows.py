@@ -11,6 +11,7 @@ from fedmedi.modalities.cgm.export import EVENTS, STEP
 from fedmedi.modalities.cgm.trace import MAX_GAP, Trace
 
 STEPS = 96
+SUM_UNIT = 100.0
 SIGNALS = ("glucose", "change", "known", "sine", "cosine")
 CHANNELS = (*SIGNALS, *EVENTS)
 

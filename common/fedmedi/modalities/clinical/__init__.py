@@ -18,7 +18,9 @@ from fedmedi.modalities.clinical import scaling
 from fedmedi.modalities.clinical.reader import read_feature
 
 if TYPE_CHECKING:
+    from fedmedi.modalities.census import Census
     from fedmedi.modalities.dissection import Dissection, Subject
+    from fedmedi.modalities.reconstruction import Reconstruction
     from fedmedi.models.encoder import Encoder
 
 
@@ -79,6 +81,11 @@ class Clinical(Modality):
             for name, counts in totals.items()
         }
 
+    def census(self, study: Study) -> "Census":
+        from fedmedi.modalities.clinical.census import ClinicalCensus
+
+        return ClinicalCensus(study, sorted(_seen(study, study.tasks)))
+
     def feed(self, preparation: Preparation, values: Array) -> Feed:
         scales = scaling.SCALES.validate_python(preparation.fitted)
         prepared = scaling.scale_all(preparation.study, scales, values)
@@ -90,6 +97,13 @@ class Clinical(Modality):
         from fedmedi.modalities.clinical.encoder import ClinicalEncoder
 
         return ClinicalEncoder(study, architecture.clinical)
+
+    def reconstruction(
+        self, preparation: Preparation, encoder: "Encoder", task: str
+    ) -> "Reconstruction":
+        from fedmedi.modalities.clinical.reconstruction import ClinicalReconstruction
+
+        return ClinicalReconstruction(preparation, encoder, task)
 
     def dissect(self, subject: "Subject") -> "Dissection":
         from fedmedi.modalities.clinical.dissection import ClinicalDissection

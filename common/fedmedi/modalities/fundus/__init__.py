@@ -28,8 +28,10 @@ from fedmedi.modalities.fundus.reader import (
 )
 
 if TYPE_CHECKING:
+    from fedmedi.modalities.census import Census
     from fedmedi.modalities.dissection import Dissection, Subject
     from fedmedi.modalities.fundus.inputs import Inputs
+    from fedmedi.modalities.reconstruction import Reconstruction
     from fedmedi.models.encoder import Encoder
 
 
@@ -86,6 +88,15 @@ class Fundus(ItemisedModality):
     def fit(self, study: Study, totals: Blocks) -> JsonValue:
         return _inputs(study, study.architecture).fit(totals) if totals else {}
 
+    def census(self, study: Study) -> "Census":
+        from fedmedi.modalities.fundus.census import FeatureCensus, PixelCensus
+        from fedmedi.modalities.fundus.inputs import FrozenInputs
+
+        inputs = _inputs(study, study.architecture)
+        if isinstance(inputs, FrozenInputs):
+            return FeatureCensus(inputs, _is_worth_writing)
+        return PixelCensus()
+
     def feed(self, preparation: Preparation, values: Array) -> Feed:
         usable = self.usable_items(values)
         photos = [photo for photo in _photos(values) if photo.is_gradable]
@@ -98,6 +109,15 @@ class Fundus(ItemisedModality):
 
     def encoder(self, study: Study, architecture: Architecture) -> "Encoder":
         return _inputs(study, architecture).encoder()
+
+    def reconstruction(
+        self, preparation: Preparation, encoder: "Encoder", task: str
+    ) -> "Reconstruction":
+        from fedmedi.modalities.fundus import reconstruction
+
+        if preparation.architecture.fundus.patch:
+            return reconstruction.PixelReconstruction(preparation, encoder, task)
+        return reconstruction.FeatureReconstruction(preparation, encoder, task)
 
     def dissect(self, subject: "Subject") -> "Dissection":
         from fedmedi.modalities.fundus.dissection import FundusDissection

@@ -116,10 +116,11 @@ class FrozenInputs(Inputs):
 
     def count(self, photos: list[Photo]) -> Blocks:
         plain = features(photos, self.settings, 1).reshape(len(photos), -1).astype(np.float32)
-        return {
-            "features": _moments(plain),
-            "backbone": _moments(np.frombuffer(self._mark(), np.uint8)[None].astype(float)),
-        }
+        return {"features": _moments(plain), "backbone": self.mark_moments()}
+
+    def mark_moments(self) -> Array:
+        """Summed over sites, these have no spread if all have the same backbone."""
+        return _moments(np.frombuffer(self._mark(), np.uint8)[None].astype(float))
 
     def fit(self, totals: Blocks) -> JsonValue:
         mark, spread = _mean_and_sd(totals["backbone"])

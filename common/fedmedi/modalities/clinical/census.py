@@ -1,0 +1,39 @@
+"""Each feature's coarse histogram, whose last cell counts the missing values."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fedmedi.arrays import Array, Blocks
+from fedmedi.config.study import Study
+from fedmedi.data.histogram import Grid
+from fedmedi.modalities.census import Census
+from fedmedi.privacy.histograms import CoarseGrid
+from fedmedi.privacy.noise import Noisy, Rows, one_hot
+
+
+class ClinicalCensus(Census):
+    def __init__(self, study: Study, features: Iterable[str]) -> None:
+        self._features, self._names = study.features, sorted(study.features)
+        self._grids = {name: CoarseGrid(Grid(study.features[name].range)) for name in features}
+        self.sizes = {
+            name: 1 + (len(study.features[name].values) or grid.size)
+            for name, grid in self._grids.items()
+        }
+
+    def rows(self, values: Array) -> dict[str, Rows]:
+        found: dict[str, Rows] = {}
+        for name, size in self.sizes.items():
+            column = values[:, self._names.index(name)]
+            cells = column if self._features[name].values else self._grids[name].cells(column)
+            found[name] = one_hot(np.where(np.isnan(column), size - 1, cells), size)
+        return found
+
+    def restore(self, sums: Blocks) -> Blocks:
+        found = {}
+        for name, block in sums.items():
+            noisy, values = Noisy.of(block), self._features[name].values
+            counts = np.ones(len(values)) if values else self._grids[name].restore(noisy)
+            if counts.any() and not noisy.is_plainly_empty:
+                found[name] = counts
+        return found

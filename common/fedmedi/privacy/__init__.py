@@ -1,0 +1,1 @@
+"""Differential privacy for each patient: the noise, its account, and all that it covers."""
