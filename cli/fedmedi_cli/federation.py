@@ -30,7 +30,7 @@ from fedmedi_cli.terminal import say
 
 logger = logging.getLogger(__name__)
 
-DEMO_ROUNDS = 15
+DEMO_ROUNDS = 10
 Dashboard = Annotated[
     str, typer.Option(metavar="HOST:PORT", help="Where the dashboard is served, or 'off'.")
 ]

@@ -15,8 +15,8 @@ from fedmedi.training.row_gradients import row_gradients
 
 START_SD = 0.1
 LEARNING_RATE = 0.2
-PLAUSIBILITY = 0.1
-"""Holds a guess from the model alone near usual values."""
+# How firmly guesses are held near usual values.
+MATCHING_PRIOR, MODEL_PRIOR = 0.3, 0.1
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ class Inverter:
             )
             flat = torch.nn.functional.normalize(_joined(list(found.values()), 1), eps=1e-30)
             # Its logarithm, so that the search does not slow down as the match gets close.
-            return ((flat - wanted).square().sum(dim=1) + 1e-8).log().sum()
+            misfit = ((flat - wanted).square().sum(dim=1) + 1e-8).log()
+            return misfit.mean() + MATCHING_PRIOR * draft.square().mean()
 
         return self._search(distance, labels)
 
@@ -67,7 +68,7 @@ class Inverter:
 
         def loss(draft: Tensor) -> Tensor:
             total = self._loss(self.reconstruction.embedded(draft.flatten(0, 1)), known)
-            return total / len(known) + PLAUSIBILITY * draft.square().mean()
+            return total / len(known) + MODEL_PRIOR * draft.square().mean()
 
         return self._search(loss, labels)
 

@@ -38,10 +38,12 @@ class Effort:
     pairs: int
     """Of reference models. The two of a pair train on opposite halves."""
     rounds: int
+    augmented: bool = False
+    """Whether references train on augmented photographs, which a backbone must first see."""
 
 
 QUICK = Effort(patients=5000, cases=16, pairs=1, rounds=10)
-FULL = Effort(patients=40_000, cases=64, pairs=3, rounds=40)
+FULL = Effort(patients=40_000, cases=64, pairs=3, rounds=40, augmented=True)
 
 
 def block_name(task: str, attack: Attack) -> str:
@@ -92,7 +94,7 @@ class Candidates:
 
     @cached_property
     def training_examples(self) -> Examples:
-        return self._prepare(training=True)
+        return self._prepare(training=True) if self.effort.augmented else self._examples
 
     @cached_property
     def _examples(self) -> Examples:

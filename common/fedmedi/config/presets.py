@@ -52,6 +52,8 @@ class Architecture(Settings):
     """Else each set of inputs has its own, so that unrelated tasks do not disturb each other."""
     representation: int
     graph: GraphShape = GraphShape()
+    one_severity: bool = False
+    """An ordinal task's grades then share one score. With one each, the model recalls patients."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +90,7 @@ PRESETS = {
             shared_fusion=False,
             representation=32,
             graph=GraphShape(layers=2, hidden=48, embedding=32, dropout=0.1),
+            one_severity=True,
         ),
         max_features=1000,
         defaults={},

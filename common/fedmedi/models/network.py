@@ -17,6 +17,7 @@ from fedmedi.config.study import Study
 from fedmedi.modalities import MODALITIES
 from fedmedi.models.encoder import Encoder
 from fedmedi.models.fusion import Fused, Fusion
+from fedmedi.models.severity import SeverityHead
 from fedmedi.tasks import task_kinds
 
 if TYPE_CHECKING:
@@ -156,7 +157,8 @@ def _head(study: Study, architecture: Architecture, task: str) -> "nn.Linear | D
 
         _seed(study, task)
         return DrugHead(study.drugs.graph, outputs, architecture.representation, architecture.graph)
-    head = nn.Linear(architecture.representation, outputs)
+    is_graded = architecture.one_severity and study.tasks[task].kind == "ordinal"
+    head = (SeverityHead if is_graded else nn.Linear)(architecture.representation, outputs)
     for parameter in head.parameters():
         nn.init.zeros_(parameter)
     return head

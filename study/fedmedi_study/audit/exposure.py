@@ -27,9 +27,9 @@ def stand_in(study: Study) -> Cohort:
     return read_cohort(own, simulated_patients(200, seed=0))
 
 
-def exposure(cohort: Cohort) -> Exposure:
+def exposure(cohort: Cohort, quick: bool) -> Exposure:
     with tempfile.TemporaryDirectory(prefix="fedmedi-") as scratch:
-        return examine(rehearse(cohort, Path(scratch)), cohort.study.simulated)
+        return examine(rehearse(cohort, Path(scratch), quick), cohort.study.simulated)
 
 
 def examine(rehearsal: Rehearsal, simulated: bool) -> Exposure:

@@ -27,6 +27,7 @@ from fedmedi.training.local import site_trainer
 from fedmedi.training.loop import Trainer
 from fedmedi_server.strategy import as_record, from_record
 from fedmedi_study.audit.findings import Closeness, Inversion, View
+from fedmedi_study.audit.server_logs import logs_in
 from fedmedi_study.audit.subject import Patients
 from fedmedi_study.vector_federation import Vectors, vector_federation
 
@@ -43,7 +44,7 @@ class InversionEffort:
     """Those that the attacker holds, to know the average and to learn to paint."""
 
 
-QUICK = InversionEffort(steps=80, site_patients=500, own_patients=150)
+QUICK = InversionEffort(steps=150, site_patients=500, own_patients=150)
 FULL = InversionEffort(steps=400, site_patients=4000, own_patients=600)
 
 
@@ -202,7 +203,7 @@ class _Trial:
 def _through_secure_sum(updates: list[Array], sizes: list[int]) -> tuple[Array, Array]:
     """The first site's upload as the server gets it, and the mean that the server unmasks."""
     sites = [Vectors({"model": own}, coarsen(n)) for own, n in zip(updates, sizes, strict=True)]
-    with tempfile.TemporaryDirectory(prefix="fedmedi-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="fedmedi-") as scratch, logs_in(Path(scratch, "log")):
         federation = vector_federation(Path(scratch), sites)
         strategy, grid = federation.strategy(), federation.grid
         orders = strategy.configure_train(1, as_record(0 * updates[0]), ConfigRecord(), grid)

@@ -1,9 +1,6 @@
 """A short real run of the study, over loopback, with marked patients and one site that leaks."""
 
-import logging
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,6 +21,7 @@ from fedmedi_server.run import listening, run_app
 from fedmedi_study.audit.markers import Markers
 from fedmedi_study.audit.probes import LEAK_FILE, RecordingGrid, run_probed_site
 from fedmedi_study.audit.samples import balanced
+from fedmedi_study.audit.server_logs import logs_in
 from fedmedi_study.audit.tap import tapped
 from fedmedi_study.simulation import LOOPBACK
 from fedmedi_study.site_processes import SiteProcesses
@@ -66,7 +64,8 @@ def has_enough(cohort: Cohort) -> bool:
     )
 
 
-def rehearse(cohort: Cohort, folder: Path) -> Rehearsal:
+def rehearse(cohort: Cohort, folder: Path, quick: bool) -> Rehearsal:
+    """In a quick one the server tests the model itself, since that sum is by far the largest."""
     study, study_path, certs = _brief(cohort.study), folder / "study.toml", folder / "certs"
     study_path.write_text(tomlkit.dumps(study.model_dump(mode="json", exclude_none=True)), "utf-8")
     folders.init(certs, [LOOPBACK])
@@ -79,9 +78,11 @@ def rehearse(cohort: Cohort, folder: Path) -> Rehearsal:
         configs.append(SiteConfig(study_path, *own))
     rehearsal.site_run(LEAKER).mkdir(parents=True)
     (rehearsal.site_run(LEAKER) / LEAK_FILE).write_text(f"{leaked.prefix} has {leaked.value!r}")
-    server = ServerConfig(study_path, certs / "server", rehearsal.run, sites=len(configs))
+    if test := folder / "data" / "test" if quick else None:
+        sample.take_patients(parts == "test").write(test)
+    server = ServerConfig(study_path, certs / "server", rehearsal.run, None, test, len(configs))
     with (
-        _logs_in(folder / "server.log"),
+        logs_in(folder / "server.log"),
         SiteProcesses(study) as processes,
         listening(server, Address(LOOPBACK, 0)) as grid,
         tapped(grid.address, rehearsal.wire) as address,
@@ -144,21 +145,3 @@ def _marked(cohort: Cohort, parts: Array, markers: Markers) -> Cohort:
         table[~np.isnan(table[:, feature]), feature] = markers.value
     marked_ids = cohort.ids.assign(patient_id=ids[cohort.patient_of_record])
     return replace(cohort, ids=marked_ids, inputs=inputs)
-
-
-@contextmanager
-def _logs_in(path: Path) -> Iterator[None]:
-    """All that the server logs, at every level, goes to this file alone."""
-    handler = logging.FileHandler(path, encoding="utf-8")
-    loggers = [logging.getLogger(name) for name in ("fedmedi", "fedmedi_server")]
-    before = [(own.handlers, own.level, own.propagate) for own in loggers]
-    for own in loggers:
-        own.handlers, own.propagate = [handler], False
-        own.setLevel(logging.DEBUG)
-    try:
-        yield
-    finally:
-        handler.close()
-        for own, (handlers, level, propagate) in zip(loggers, before, strict=True):
-            own.handlers, own.propagate = handlers, propagate
-            own.setLevel(level)

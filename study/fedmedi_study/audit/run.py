@@ -38,7 +38,7 @@ def audit(run: Path, data: Path | None, out: Path, quick: bool, limits: Limits) 
         membership={target: found for target, found in attacked.items() if found},
         inversion=inverted,
         exposure=exposure.exposure(
-            patients.cohort if patients and enough else exposure.stand_in(own.study)
+            patients.cohort if patients and enough else exposure.stand_in(own.study), quick
         ),
         bound=_bound(own.study),
     )

@@ -14,6 +14,7 @@ from fedmedi.models.encoder import Encoder, Tokens
 
 SIDE = 224
 FEATURE_DROPOUT = 0.5
+TOKEN_DROPOUT = 0.4
 VIT_EPSILON = 1e-12
 
 # Our names in a block, and those of the hub's ViT checkpoints.
@@ -34,7 +35,7 @@ class FeatureEncoder(Encoder):
     def __init__(self, settings: Fundus, shape: FundusShape) -> None:
         super().__init__()
         self.width = shape.width
-        self.dropout = nn.Dropout(FEATURE_DROPOUT)
+        self.dropout = nn.Sequential(nn.Dropout1d(TOKEN_DROPOUT), nn.Dropout(FEATURE_DROPOUT))
         self.scale = settings.width**-0.5
         self.projection = nn.Parameter(torch.randn(TOKENS, settings.width, shape.width) * 0.1)
         self.identity = nn.Parameter(torch.randn(1 + TOKENS, shape.width) * 0.5)

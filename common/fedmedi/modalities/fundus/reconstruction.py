@@ -15,7 +15,7 @@ from fedmedi.modalities.fundus.features import TOKENS
 from fedmedi.modalities.fundus.photo import RECIPE
 from fedmedi.modalities.reconstruction import Reconstruction
 
-RIDGE = 0.1
+RIDGE = 1.0
 
 
 class _Photographs(Reconstruction):
