@@ -47,12 +47,12 @@ def parse_arguments(description, parts):
     return parser.parse_args()
 
 
-def fedmedi_command(*arguments):
+def fedmedi_command(*arguments, statuses=(0,)):
     """Runs it as a user does, and returns the seconds that it took."""
     began = time.monotonic()
     command = [sys.executable, "-m", "fedmedi_cli", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
-    if done.returncode:
+    if done.returncode not in statuses:
         sys.exit(done.stderr)
     return time.monotonic() - began
 

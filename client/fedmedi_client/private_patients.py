@@ -94,9 +94,8 @@ class PrivatePatients:
         network, blocks = self._network, set()
         for task, inputs in Statistics.model_validate_json(statistics).inputs.items():
             for name in set(inputs).intersection(self._modalities):
-                parts = network.encoder_of[name].blocks().keys() - {*self._site.absent}
-                blocks |= network.trained_blocks(task, name, parts)
-        return blocks
+                blocks |= network.trained_blocks(task, name, network.encoder_of[name].blocks())
+        return blocks - census.absent_blocks(self._site)
 
     def _update(
         self, question: Question, statistics: bytes, payload: Payload, weights: dict[str, int]

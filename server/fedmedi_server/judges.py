@@ -118,7 +118,11 @@ class PrivateJudge(FederatedJudge):
 
     def test(self, model: Array, readouts: Readouts) -> dict[str, Assessment]:
         sums = self._total("test", 0, readouts, model=model)
-        return assess(self._study, readouts, scores.tally(self._study, readouts, sums))
+        found = assess(self._study, readouts, scores.tally(self._study, readouts, sums))
+        for own in found.values():
+            # A sum of absolute gaps, which noise can only raise.
+            own.metrics.pop("calibration_error", None)
+        return found
 
     def audit(self, model: Array, readouts: Readouts) -> list[Success]:
         return membership.successes(self._total("audit", 0, readouts, model=model))

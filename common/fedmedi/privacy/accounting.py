@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from opacus.accountants import RDPAccountant
 
 from fedmedi.config.privacy import Privacy
 from fedmedi.config.study import Study
+from fedmedi.privacy.from_opacus import RDPAccountant
 
 # Shares of the budget, in the inverse of the noise's variance.
 STATISTICS_SHARE = 0.08

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from fedmedi.arrays import Blocks
+from fedmedi.config.site import SiteSettings
 from fedmedi.config.study import Study
 from fedmedi.data.cohort import Cohort
 from fedmedi.data.labels import labelled
@@ -44,9 +45,12 @@ def totals(cohort: Cohort, modalities: Collection[str]) -> Blocks:
             found[f"task/{task}"] = bounded_total(rows, owners)
     for name in modalities:
         for part, rows in MODALITIES[name].census(study).rows(cohort.inputs[name]).items():
-            if part not in cohort.site.absent:
-                found[f"{name}/{part}"] = bounded_total(rows, patients)
-    return found
+            found[f"{name}/{part}"] = bounded_total(rows, patients)
+    return {block: own for block, own in found.items() if block not in absent_blocks(cohort.site)}
+
+
+def absent_blocks(site: SiteSettings) -> set[str]:
+    return {f"clinical/{name}" for name in site.absent}
 
 
 def constants(study: Study, modalities: Collection[str]) -> Blocks:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from opacus.optimizers import DPOptimizer
 from torch import Tensor
 
 from fedmedi.arrays import Array, places_within, starts
@@ -14,6 +13,7 @@ from fedmedi.data.labels import labelled
 from fedmedi.modalities.base import ABSENT
 from fedmedi.models.network import Input, Network
 from fedmedi.privacy.accounting import Plan
+from fedmedi.privacy.from_opacus import DPOptimizer
 from fedmedi.privacy.noise import gaussian, secure_generator
 from fedmedi.training.examples import Examples, Group
 from fedmedi.training.loop import Trainer
@@ -116,7 +116,8 @@ class PrivateTrainer(Trainer):
             cases, position = own.draw(patients, random)
             shares = 1 / np.bincount(position)[position]
             for rows, found in self._by_case(network, examples, own.group, cases, shares, random):
-                if not totals and np.array_equal(position[rows], np.arange(len(patients))):
+                # One row a patient, and nothing to add to it: the usual table.
+                if len(groups) == 1 and len(rows) == len(patients) and shares.min() == 1:
                     totals = {name: gradient.contiguous() for name, gradient in found.items()}
                     continue
                 index = torch.from_numpy(position[rows]).to(self.device.kind)

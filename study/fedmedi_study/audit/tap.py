@@ -9,7 +9,7 @@ from pathlib import Path
 from fedmedi.link.tls import Address
 
 FROM_SERVER = ".down"
-_HANDSHAKE, _CHANGE_CIPHER, _ENCRYPTED = 22, 20, 23
+_HANDSHAKE, _RECORD_KINDS = 22, {20, 21, 22, 23}
 _SUPPORTED_VERSIONS = 43
 _VERSIONS = {0x0303: "TLS 1.2", 0x0304: "TLS 1.3"}
 _CIPHERS = {0x1301: "TLS_AES_128_GCM_SHA256", 0x1302: "TLS_AES_256_GCM_SHA384"}
@@ -59,7 +59,7 @@ def protection(answers: Path) -> str:
     for path in (answers.with_suffix(".up"), answers):
         records = _records(path)
         kind, hello = next(records, (0, b""))
-        if kind != _HANDSHAKE or not {own for own, _ in records} <= {_CHANGE_CIPHER, _ENCRYPTED}:
+        if kind != _HANDSHAKE or not {own for own, _ in records} <= _RECORD_KINDS:
             return UNENCRYPTED
     version, after_session = _number(hello, 4), 39 + hello[38]
     cipher, place = _number(hello, after_session), after_session + 5
