@@ -41,7 +41,7 @@ class Inverter:
         own, parameters = self.reconstruction, self._parameters()
         observed = [self.network.unflattened(each) for each in gradients]
         solved = [own.solved(each) for each in observed]
-        if solved[0] is not None:
+        if labels.shape[1] == 1 and solved[0] is not None:
             return np.array(solved)
         wanted = torch.stack(
             [_joined([each[p] for p in parameters.values()], 0) for each in observed]

@@ -43,7 +43,7 @@ class Reconstruction(ABC):
         return inputs.mean(axis=0, keepdims=True)  # type: ignore[no-any-return]
 
     def solved(self, gradient: dict[Tensor, Tensor]) -> Array | None:
-        """The inputs that match a gradient best, where no search is needed."""
+        """[1, ...]: the one input that matches a gradient best, where no search is needed."""
         return None
 
     def pictures(self, values: Array, keys: Array) -> Array | None:

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fedmedi.arrays import Array
 from fedmedi.cache import Cache
-from fedmedi.modalities.fundus.encoder import SIDE, VitEncoder
+from fedmedi.modalities.fundus.encoder import SIDE, FeatureEncoder, VitEncoder
 from fedmedi.modalities.fundus.features import TOKENS
 from fedmedi.modalities.fundus.photo import RECIPE
 from fedmedi.modalities.reconstruction import Reconstruction
@@ -39,6 +39,14 @@ class FeatureReconstruction(_Photographs):
 
     def inputs(self, draft: Tensor) -> Array:
         return draft.cpu().numpy()
+
+    def solved(self, gradient: dict[Tensor, Tensor]) -> Array:
+        """A projection's gradient is its input times its token's, which the identities give."""
+        encoder = cast(FeatureEncoder, self.encoder)
+        by_token = (gradient[encoder.identity][:1] + gradient[encoder.identity][1:]).double()
+        along = torch.einsum("tfw,tw->tf", gradient[encoder.projection].double(), by_token)
+        squares = by_token.square().sum(dim=1, keepdim=True).clamp(min=1e-300)
+        return self.inputs((along / squares / encoder.scale)[None].float())
 
     def painter(self, known: Array, pictures: Array) -> Callable[[Array], Array]:
         """A ridge regression, since pooled features are too few to determine the pixels."""
