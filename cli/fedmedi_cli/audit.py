@@ -1,11 +1,13 @@
 """`fedmedi audit`."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fedmedi.attacks import MAX_AUC, MAX_TRUE_POSITIVES
+from fedmedi.errors import InputError
 from fedmedi_cli.terminal import say, say_table
 
 if TYPE_CHECKING:
@@ -39,6 +41,8 @@ def audit(
     from fedmedi_study.audit.findings import Limits
     from fedmedi_study.audit.run import audit as run_audit
 
+    if math.isnan(max_auc + max_true_positives):
+        raise InputError("--max-auc and --max-true-positives must be numbers.")
     limits = Limits(auc=max_auc, true_positives=max_true_positives)
     result = run_audit(run, data, out or run, quick, limits)
     say_audit(result, out or run)
@@ -52,5 +56,5 @@ def say_audit(result: "Audit", out: Path) -> None:
     say(f"\nPrivacy audit: {result.verdict}. {result.summary}")
     say_table((check.name, check.outcome, check.text) for check in result.checks)
     if result.bound:
-        say(f"Differential privacy: {result.bound.privacy} for each patient of a site.")
+        say(result.bound.text)
     say(f"Audit: {out / AUDIT_PAGE}")

@@ -80,7 +80,8 @@ class Doctor:
 
     def _read_study(self) -> Verdict:
         self._study = Study.read(self.config.study)
-        return "ok", f"{self._study.name!r}, with tasks {listing(self._study.tasks)}."
+        privacy = self._study.privacy or "no differential privacy"
+        return "ok", f"{self._study.name!r}, with tasks {listing(self._study.tasks)}; {privacy}."
 
     def _read_data(self) -> Verdict:
         cohort, policy = read_patients(self._approved, self.config)

@@ -6,6 +6,7 @@ site holds, and its weight, follow from its settings and its noisy counts.
 
 import logging
 from collections.abc import Collection
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -44,6 +45,10 @@ class PrivatePatients:
         self._modalities = [own for own in study.modalities if own in self._site.policy.modalities]
         self._tasks = [n for n, own in study.tasks.items() if {*own.inputs} & {*self._modalities}]
         self._constants = census.constants(study, self._modalities)
+        self._counted = census.totals(parts.cohort.take(np.arange(0)), self._modalities).keys()
+        self._is_sound = lru_cache(maxsize=1)(
+            partial(census.is_sound, study, modalities=self._modalities)
+        )
 
     def layout(self, question: Question) -> dict[str, int]:
         if question.purpose not in self._layouts:
@@ -52,6 +57,8 @@ class PrivatePatients:
 
     def holds(self, question: Question, statistics: bytes) -> Collection[str]:
         self._budget.bind(question.held_out)
+        if question.purpose != "statistics" and not self._is_sound(statistics):
+            raise Refused("the statistics do not fit the study, or this site's backbone")
         match question.purpose:
             case "statistics":
                 return [*self._counts(question.held_out), *self._constants]
@@ -84,7 +91,9 @@ class PrivatePatients:
             totals = census.totals(self._parts.members("train", held_out), self._modalities)
             return with_noise(totals, self._plan.statistics)
 
-        return self._budget.release("statistics", b"", noisy)
+        # The site's settings may have been narrowed since the noise was drawn.
+        counts = self._budget.release("statistics", b"", noisy)
+        return {block: own for block, own in counts.items() if block in self._counted}
 
     def _patients(self, held_out: HeldOut) -> int:
         count = Noisy.of(self._counts(held_out)[census.PATIENTS])

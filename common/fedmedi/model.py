@@ -194,6 +194,8 @@ class Model:
                     f"{cohort.report.file}, column {own.kind.task.label!r}: the labels {problem}. "
                     "Calibrate on patients with and without the outcome, or choose another task."
                 ) from None
+        if self.study.privacy:
+            logger.warning("The study's differential privacy does not cover this calibration.")
         changes = {
             "readouts": self.description.readouts | fitted,
             "calibrated_locally": sorted({*self.description.calibrated_locally, *fitted}),

@@ -103,6 +103,12 @@ class Publication:
                     f"Task {task!r} is not calibrated: its validation labels {problem}. Each site "
                     "can run `fedmedi calibrate`"
                 )
+        done, planned = self.progress.facts.round, self.study.federation.rounds
+        if self.study.privacy and done < planned and not self.failure:
+            self._caveat(
+                f"The sites' privacy budgets were spent after {done} of {planned} rounds, since "
+                "a round that is tried again is paid for again"
+            )
         if not self.study.privacy and self.progress.facts.gain <= 0:
             self._caveat("On validation patients the model is no better than a guess")
         return readouts

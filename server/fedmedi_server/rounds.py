@@ -38,8 +38,6 @@ class Rounds:
             while facts.round < min(federation.rounds, facts.improved_round + federation.patience):
                 arrays = self._round(facts.round + 1, arrays)
         except BudgetSpent:
-            text = f"The sites' privacy budgets are spent after round {facts.round}"
-            self.consortium.members.events.emit("warning", text)
             return "" if facts.round else "the sites' privacy budgets are spent"
         except FedMediError as failure:
             return f"round {facts.round + 1} could not finish: {failure}"

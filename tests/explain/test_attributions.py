@@ -189,7 +189,7 @@ def test_the_planted_hours_are_found(tmp_path):
 
 def test_the_planted_region_is_found(tmp_path):
     random, rows = np.random.default_rng(0), []
-    for number in range(80):
+    for number in range(160):
         pixels = simulated_retina(0, random)
         for down, across in random.integers([275, 85], [313, 120], (12 * (number % 2), 2)):
             pixels[down : down + 7, across : across + 7] = (20, 230, 250)

@@ -94,7 +94,14 @@ def test_a_patient_with_every_modality(browser, multimodal):
     worst_first = pd.read_csv(multimodal.data / "fundus.csv").sort_values("dr_grade")["patient_id"][
         ::-1
     ]
-    patient = next(own for own in worst_first if (multimodal.data / "cgm" / own).exists())
+    explainer = model.explainer(multimodal.data, "diabetes")
+    # The page marks a photograph only if it speaks for the outcome.
+    patient = next(
+        own
+        for own in worst_first
+        if (multimodal.data / "cgm" / own).exists()
+        and sum(v for n, v in explainer.patient(own).shap.items() if n.startswith("fundus")) > 0
+    )
     said = model.predict(multimodal.data, "glucose").query("patient_id == @patient").iloc[-1]
     summary = fedmedi.glucose_summary(multimodal.data).set_index("patient_id").loc[patient]
     with clinic(model, multimodal.data) as link:

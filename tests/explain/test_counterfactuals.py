@@ -95,7 +95,7 @@ def test_a_hospital_gets_its_own_names_units_and_limits(planted, tmp_path):
         .assign(IFCC=((table["hba1c"] - 2.152) / 0.09148).round())
         .drop(columns="hba1c")
     )
-    own.loc[0, ["IFCC", "diet", "age"]] = 70, "poor", 100
+    own.loc[0, ["IFCC", "diet", "age"]] = 70, "poor", 5
     write_table(own, tmp_path / "patients.csv")
     site = '[columns]\nhba1c = "IFCC"\n[units]\nhba1c = "mmol/mol"\n[directions]\ndiet = "fixed"'
     (tmp_path / "site.toml").write_text(site)

@@ -104,6 +104,16 @@ def test_one_rows_gradient_gives_the_row_back(table_model):
     assert way.errors(way.average(rows), rows[:3]).mean() > 0.1
 
 
+@pytest.mark.parametrize("features", [["age", "bmi"], ["sex", "smoking"]])
+def test_a_table_of_only_numbers_or_only_categories_is_attacked_too(tmp_path, features):
+    study = demo_folder(tmp_path, 200, rounds=1) / "study.toml"
+    study.write_text(study.read_text().replace('exclude = ["hba1c"]', f"features = {features}"))
+    inverter, way, rows, labels = table_attack(pooled_model(tmp_path, 3), read_folder(tmp_path))
+    gradient = inverter.gradient(rows[:1], labels[:1])
+    [guess] = inverter.from_gradients(gradient[None], labels[:1, None])
+    assert way.errors(guess, rows[:1]).item() < 0.02
+
+
 def test_a_small_batch_counts_as_rebuilt_and_noise_does_not(table_model):
     inverter, way, rows, labels = table_attack(*table_model)
     gradient = inverter.gradient(rows[:12], labels[:12])

@@ -140,7 +140,7 @@ def test_a_hospital_audits_the_patients_that_it_had_when_it_trained(real, tmp_pa
         table.write((real.split / "test" / "patients.csv").read_text().partition("\n")[2])
     status, audit = audited(run, "--quick", "--data", data)
     [loss, _] = audit.membership["federated"]
-    assert (status, audit.scope) == (0, "site")
+    assert (status, audit.scope, outcomes(audit)["Inversion"]) == (0, "site", "pass")
     assert (loss.members, loss.non_members) == (before.is_member.sum(), (~before.is_member).sum())
 
 
@@ -185,6 +185,8 @@ def test_photographs_are_in_a_private_file_of_their_own(multimodal, tmp_path):
 def test_what_cannot_be_audited_is_named(real, tmp_path, capsys):
     for arguments, cause in [
         ([tmp_path], "has no model"),
+        ([real.run / "model"], "without its run"),
+        ([real.run, "--max-auc", "nan"], "must be numbers"),
         ([real.sites / "hospital-01", "--data", real.split / "test"], "none of these patients"),
         ([real.sites / "hospital-01", "--data", tmp_path / "gone"], "Give --data FOLDER"),
         ([real.run, "--data", tmp_path / "gone"], "gone"),

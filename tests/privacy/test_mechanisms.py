@@ -1,3 +1,4 @@
+import json
 import math
 
 import dp_accounting
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import stats
 from scipy.sparse import csr_array
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from fedmedi import statistics
 from fedmedi.assessment import assess
@@ -219,6 +220,43 @@ def test_noisy_statistics_come_close_and_drop_a_feature_that_nobody_has():
     for name, within in (("age", 0.05), ("hdl", 0.3)):
         median = exact.preprocessing["clinical"][name]["usual"][1]
         assert scales[name]["usual"][1] == pytest.approx(median, rel=within)
+
+
+@pytest.mark.parametrize(
+    "craft",
+    [
+        lambda own: own["preprocessing"]["clinical"]["sex"].update(knots=[0, 1], scaled=[0, 1e6]),
+        lambda own: own["preprocessing"]["clinical"]["age"]["knots"].pop(),
+        lambda own: own["preprocessing"]["cgm"]["events"].append("unheard of"),
+        lambda own: own["preprocessing"]["fundus"].update(backbone="00"),
+        lambda own: own["preprocessing"]["fundus"].update(sd=[1] * 20),
+        lambda own: own["readouts"]["trend"]["intercept"].pop(),
+        lambda own: own["readouts"]["diabetes"]["thresholds"].clear(),
+        lambda own: own["readouts"].pop("glucose"),
+        lambda own: own["inputs"]["glucose"].append("fundus"),
+    ],
+)
+def test_statistics_that_would_fail_on_some_patients_are_refused(linked, craft):
+    cohort, fitted = linked
+    study, content = cohort.study, fitted.model_dump()
+    assert census.is_sound(study, json.dumps(content).encode(), study.modalities)
+    craft(content)
+    assert not census.is_sound(study, json.dumps(content).encode(), study.modalities)
+
+
+@pytest.mark.parametrize("risk", [0.14, 0.17, 0.2])
+def test_the_noisy_figures_of_a_weak_model_flag_the_patients_that_it_flags(risk):
+    study, random = private_study(), np.random.default_rng(0)
+    labels = 1.0 * (random.random((20_000, 1)) < 0.15)
+    values = logit(risk) + 0.07 * (labels + random.normal(size=labels.shape))
+    readout = Readout(intercept=[0], thresholds=[expit(-1.52)])
+    own = Scored(task_kinds(study)["t"], readout, values, labels, np.arange(20_000))
+    noisy = with_noise(scores.totals(study, {"t": own}, ["t"]), 2.0)
+    found = own.kind.metrics(scores.evidence(study, {"t": readout}, noisy)["t"], readout)
+    exact = own.kind.metrics(own.sums(exact=True), readout)
+    for name in ("sensitivity", "specificity"):
+        assert found[name] == pytest.approx(exact[name], abs=0.01)
+    assert 0.6 < found["auc"] < exact["auc"]
 
 
 def scored_at_random(study, count, random):

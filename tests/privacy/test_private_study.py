@@ -15,7 +15,7 @@ from fedmedi_client.budget import Budget
 from fedmedi_client.config import SiteConfig
 from fedmedi_client.memory import FORMAT, Memory
 from fedmedi_client.site import open_site
-from support import demo_folder, fedmedi_here, train_in_process
+from support import Command, demo_folder, fedmedi_here, train_in_process
 
 PRIVATE = "[privacy]\nepsilon = 8\n"
 
@@ -48,6 +48,14 @@ def test_a_private_study_learns_and_its_noisy_figures_match_other_patients(priva
     assert "epsilon 8 and delta 1e-06" in (private.run / "report.html").read_text()
 
 
+def test_its_audit_states_the_bound_and_has_the_sites_noisy_figures(private):
+    command = Command(private.run.with_name("audit.log"), "audit", private.run, "--quick")
+    assert command.status(400) == 0, command.log
+    assert "differential privacy, with epsilon 8 and delta 1e-06.\n" in command.log
+    page = (private.run / "audit.html").read_text()
+    assert ("24 times" in page, "scored at the sites" in page) == (True, True)
+
+
 def test_sites_are_asked_for_nothing_that_the_plan_lacks(private):
     asked = [own["purpose"] for own in private.events("sum") if own["purpose"] != "weights"]
     assert asked == ["statistics", *["update"] * 3, "validation", "test", "audit"]
@@ -72,7 +80,7 @@ def test_a_round_that_is_tried_again_is_paid_for_and_the_study_ends_at_the_budge
     trained = train_in_process(data, tmp_path, certs, prepare=lose_first_release)
     assert len(trained.metrics["rounds"]) == 2
     assert trained.metrics["failure"] is None
-    assert any("budgets are spent after round 2" in e["text"] for e in trained.events("warning"))
+    assert "spent after 2 of 3 rounds" in trained.metrics["caveats"][-1]
     assert "that the coordinator holds do not" in (trained.run / "report.html").read_text()
 
 
@@ -135,8 +143,8 @@ def test_a_folder_that_spent_budget_serves_no_other_study(private, tmp_path, cer
         ("max_epsilon = 8\nmin_patients = 5", PRIVATE, None),
         ("max_epsilon = 8", "", "demands differential privacy"),
         ("max_delta = 1e-5", "", "demands differential privacy"),
-        ("max_epsilon = 7.9", PRIVATE, "below the study's epsilon 8"),
-        ("max_delta = 1e-7", PRIVATE, "below the study's epsilon 8 and delta 1e-06"),
+        ("max_epsilon = 7.9", PRIVATE, "max_epsilon = 7.9, below the study's 8"),
+        ("max_delta = 1e-7", PRIVATE, "max_delta = 1e-07, below the study's 1e-06"),
         ("min_patients = 5", PRIVATE, "only for the site as a whole"),
     ],
 )

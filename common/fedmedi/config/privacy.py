@@ -13,7 +13,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 class Privacy(Settings):
-    epsilon: float = Field(ge=0.1, le=50)
+    epsilon: float = Field(ge=0.1, le=50, strict=True)
     delta: float = Field(1e-6, ge=1e-12, le=1e-3)
     clip: float = Field(4.0, gt=0, le=1000)
     sample_rate: float = Field(0.125, ge=0.001, le=1)

@@ -1,7 +1,6 @@
 """`site.toml`: one site's own names, spellings and units, and its policy."""
 
 import re
-from math import inf
 from pathlib import Path
 from typing import Literal, get_args
 from zoneinfo import ZoneInfo
@@ -33,8 +32,9 @@ class Policy(Settings):
         if not (privacy := study.privacy):
             demanded = self.max_epsilon or self.max_delta
             return "demands differential privacy, and the study has none" if demanded else ""
-        if privacy.epsilon > (self.max_epsilon or inf) or privacy.delta > (self.max_delta or inf):
-            return f"sets a max_epsilon or max_delta below the study's {privacy}"
+        for name, most in {"epsilon": self.max_epsilon, "delta": self.max_delta}.items():
+            if most and getattr(privacy, name) > most:
+                return f"has max_{name} = {most:g}, below the study's {getattr(privacy, name):g}"
         if self.min_patients > 1 and not self.max_epsilon:
             return (
                 "sets min_patients, which a private study can test only for the site as a whole. "

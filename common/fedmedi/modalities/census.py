@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+from pydantic import JsonValue
+
 from fedmedi.arrays import Array, Blocks
 from fedmedi.privacy.noise import Rows
 
@@ -13,6 +15,13 @@ class Census(ABC):
     @abstractmethod
     def rows(self, values: Array) -> dict[str, Rows]:
         """Every block of `sizes`, with a row for each record that depends on that record alone."""
+
+    @abstractmethod
+    def accepts(self, fitted: JsonValue) -> bool:
+        """Whether a feed with this preprocessing works for every patient. It may raise ValueError.
+
+        Else a server could craft one that fails on just the patient whom it is looking for.
+        """
 
     def constants(self) -> Blocks:
         """Blocks that depend on no patient, and so get no noise."""

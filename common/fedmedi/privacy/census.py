@@ -13,7 +13,9 @@ from fedmedi.errors import InputError
 from fedmedi.modalities import MODALITIES
 from fedmedi.privacy.noise import Noisy, bounded_total, one_hot
 from fedmedi.privacy.sketches import sketches
-from fedmedi.statistics import below, input_block
+from fedmedi.statistics import Statistics, below, input_block
+from fedmedi.tasks import task_kinds
+from fedmedi.tasks.bernoulli import Bernoulli
 
 PATIENTS = "patients"
 """This block stays at the site, where it sets the weight and the expected size of a batch."""
@@ -56,6 +58,25 @@ def absent_blocks(site: SiteSettings) -> set[str]:
 def constants(study: Study, modalities: Collection[str]) -> Blocks:
     each = {name: MODALITIES[name].census(study).constants() for name in modalities}
     return {f"{name}/{part}": own for name, parts in each.items() for part, own in parts.items()}
+
+
+def is_sound(study: Study, statistics: bytes, modalities: Collection[str]) -> bool:
+    """Whether no patient can make a site fail on these statistics. It looks at no patient."""
+    try:
+        fitted = Statistics.model_validate_json(statistics)
+        for task, kind in task_kinds(study).items():
+            readout, inputs = fitted.readouts[task], set(fitted.inputs[task])
+            flags = kind.outputs if isinstance(kind, Bernoulli) else 0
+            if (len(readout.intercept), len(readout.thresholds)) != (kind.outputs, flags):
+                return False
+            if not {kind.task.asked_of} - {None} <= inputs <= set(kind.task.inputs) or not inputs:
+                return False
+        used = {name for own in fitted.inputs.values() for name in own}.intersection(modalities)
+        return fitted.inputs.keys() == study.tasks.keys() and all(
+            MODALITIES[name].census(study).accepts(fitted.preprocessing[name]) for name in used
+        )
+    except (KeyError, ValueError):
+        return False
 
 
 def restore(study: Study, sums: Blocks) -> Blocks:

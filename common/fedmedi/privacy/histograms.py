@@ -1,19 +1,21 @@
 """Histograms with few enough cells to stand out from noise, and the way back to the fine ones."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array, eye_array, kron, vstack
+from scipy.sparse import block_diag, csr_array
 from scipy.special import expit
 
 from fedmedi.arrays import Array
 from fedmedi.data.histogram import Grid
 from fedmedi.privacy.noise import CLEAR, Noisy, one_hot
-from fedmedi.tasks.score_table import CENTRES, ScoreTable
+from fedmedi.tasks.score_table import CENTRES, EDGES, ScoreTable
 
-SCORE_CELLS = 26
-_MERGED_BINS = 12
-_FIRST_BIN = (len(CENTRES) - SCORE_CELLS * _MERGED_BINS) // 2
+# In bins of a `ScoreTable`, outwards from a centre. A weak model's scores all lie close to it.
+_WIDTHS = np.array([2, 3, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24])
+_CELL_WIDTHS = np.concatenate([_WIDTHS[::-1], _WIDTHS])
+SCORE_CELLS = len(_CELL_WIDTHS)
 
 
 @dataclass(frozen=True)
@@ -38,15 +40,23 @@ class CoarseGrid:
         return fine
 
 
-def merged_tables(count: int) -> csr_array:
+def merged_tables(centres: Iterable[float]) -> csr_array:
     """Takes the cells of several `ScoreTable`s to coarse ones of negatives and positives."""
-    cells = ((np.arange(len(CENTRES)) - _FIRST_BIN) // _MERGED_BINS).clip(0, SCORE_CELLS - 1)
-    outcomes = kron(eye_array(2), one_hot(cells, SCORE_CELLS))
-    table = vstack([outcomes, csr_array((len(CENTRES), 2 * SCORE_CELLS))])
-    return csr_array(kron(eye_array(count), table))
+    tables = []
+    for centre in centres:
+        ends = _first_bin(centre) + _CELL_WIDTHS.cumsum()[:-1]
+        cells = one_hot(np.digitize(np.arange(len(CENTRES)), ends), SCORE_CELLS)
+        tables.append(block_diag([cells, cells, csr_array((len(CENTRES), 0))]))
+    return csr_array(block_diag(tables))
 
 
-def restored_table(counts: Noisy) -> ScoreTable:
+def _first_bin(centre: float) -> int:
+    """The centre, in log-odds, falls on the edge between the two middle cells."""
+    edge, reach = np.abs(EDGES - centre).argmin(), _WIDTHS.sum()
+    return int(np.clip(edge, reach, len(CENTRES) - reach) - reach)
+
+
+def restored_table(counts: Noisy, centre: float) -> ScoreTable:
     from scipy.optimize import isotonic_regression
 
     coarse = counts.values.reshape(2, SCORE_CELLS)
@@ -58,6 +68,6 @@ def restored_table(counts: Noisy) -> ScoreTable:
     for own, cells in zip(fine, coarse * inside, strict=True):
         # Setting negative counts to zero would add patients; a monotone running total does not.
         running = isotonic_regression(np.cumsum(cells)).x.clip(0)
-        spread = np.diff(running, prepend=0).repeat(_MERGED_BINS) / _MERGED_BINS
-        own[_FIRST_BIN : _FIRST_BIN + len(spread)] = spread
+        spread = (np.diff(running, prepend=0) / _CELL_WIDTHS).repeat(_CELL_WIDTHS)
+        own[_first_bin(centre) :][: len(spread)] = spread
     return ScoreTable(fine[0], fine[1], fine.sum(axis=0) * expit(CENTRES))

@@ -18,6 +18,9 @@ from fedmedi.privacy.histograms import SCORE_CELLS, merged_tables, restored_tabl
 from fedmedi.privacy.noise import Noisy, bounded_total
 from fedmedi.tasks.score_table import ScoreTable, tabulate
 
+USUAL_CONFIDENCE = 1.5
+"""In log-odds of the true label."""
+
 
 def sizes(study: Study) -> dict[str, int]:
     return {block_name(task, "loss"): 2 * SCORE_CELLS + 1 for task in sorted(study.tasks)}
@@ -31,7 +34,9 @@ def totals(scored: Mapping[str, Scored], is_member: Array, tasks: Iterable[str])
         if task in scored:
             losses = patient_losses(scored[task])
             confidence, patients = logit(np.exp(-losses.to_numpy())), losses.index.to_numpy()
-            cells = tabulate(confidence, is_member[patients], exact=False) @ merged_tables(1)
+            cells = tabulate(confidence, is_member[patients], exact=False) @ merged_tables(
+                [USUAL_CONFIDENCE]
+            )
             found[block] = bounded_total(cells, patients)
     return found
 
@@ -41,9 +46,11 @@ def successes(sums: Blocks) -> list[Success]:
     for block, cells in sums.items():
         noisy = Noisy.of(cells)
         redraw = partial(_redrawn, noisy)
-        found.append(success(block, restored_table(noisy), redraw, max(noisy.sd, 1)))
+        found.append(
+            success(block, restored_table(noisy, USUAL_CONFIDENCE), redraw, max(noisy.sd, 1))
+        )
     return list(filter(None, found))
 
 
 def _redrawn(noisy: Noisy, random: np.random.Generator) -> ScoreTable:
-    return restored_table(noisy.redrawn(1, random))
+    return restored_table(noisy.redrawn(1, random), USUAL_CONFIDENCE)

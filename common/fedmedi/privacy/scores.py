@@ -16,7 +16,10 @@ MAX_SCORE = 1e6
 
 def sizes(study: Study) -> dict[str, int]:
     each = sketches(study).items()
-    return {task: own.score_rows(own.kind.no_evidence).shape[1] + 1 for task, own in each}
+    return {
+        task: own.score_rows(own.kind.no_evidence, own.kind.any_readout).shape[1] + 1
+        for task, own in each
+    }
 
 
 def totals(study: Study, scored: Mapping[str, Scored], tasks: Iterable[str]) -> Blocks:
@@ -25,12 +28,13 @@ def totals(study: Study, scored: Mapping[str, Scored], tasks: Iterable[str]) -> 
     for task in tasks:
         sketch = sketches(study)[task]
         evidence, patients = sketch.kind.no_evidence, np.empty(0, dtype=int)
+        readout = scored[task].readout if task in scored else sketch.kind.any_readout
         if own := scored.get(task):
             # A crafted model must not make a site fail on account of one patient.
             scores = np.nan_to_num(own.scores).clip(-MAX_SCORE, MAX_SCORE)
-            evidence = sketch.kind.evidence(scores, own.labels, own.readout, exact=False)
+            evidence = sketch.kind.evidence(scores, own.labels, readout, exact=False)
             patients = own.patients
-        found[task] = bounded_total(sketch.score_rows(evidence), patients)
+        found[task] = bounded_total(sketch.score_rows(evidence, readout), patients)
     return found
 
 
@@ -39,7 +43,7 @@ def evidence(study: Study, readouts: Mapping[str, Readout], sums: Blocks) -> Blo
     return {
         task: sketch.evidence(noisy, readouts[task])
         for task, sketch in sketches(study).items()
-        if task in sums and sketch.patients(noisy := Noisy.of(sums[task]))
+        if task in sums and sketch.patients(noisy := Noisy.of(sums[task]), readouts[task])
     }
 
 
@@ -50,5 +54,5 @@ def tally(study: Study, readouts: Mapping[str, Readout], sums: Blocks) -> Blocks
         sketch, noisy = sketches(study)[task], Noisy.of(sums[task])
         draws = (noisy.redrawn(sketch.unit, random) for _ in range(RESAMPLES))
         resampled = (sketch.evidence(draw, readouts[task]) for draw in draws)
-        blocks[task] = np.concatenate([[sketch.patients(noisy)], own, *resampled])
+        blocks[task] = np.concatenate([[sketch.patients(noisy, readouts[task])], own, *resampled])
     return blocks

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import block_diag, csr_array, eye_array, vstack
-from scipy.special import expit
+from scipy.special import expit, logit, softmax
 
 from fedmedi.arrays import Array
 from fedmedi.config.study import Study
@@ -47,28 +47,34 @@ class Sketch(ABC):
         """The most that a row of `score_rows` has in one cell."""
 
     @abstractmethod
-    def score_rows(self, evidence: csr_array) -> Rows: ...
+    def score_rows(self, evidence: csr_array, readout: Readout) -> Rows: ...
 
     @abstractmethod
     def evidence(self, noisy: Noisy, readout: Readout) -> Array: ...
 
     @abstractmethod
-    def patients(self, noisy: Noisy) -> int:
+    def patients(self, noisy: Noisy, readout: Readout) -> int:
         """About how many were scored, or zero if the noise drowns them."""
 
 
 class _Tables(Sketch):
     """Its cells end with a coarse table for each output."""
 
-    def patients(self, noisy: Noisy) -> int:
-        sizes = np.array([[t.negatives.sum(), t.positives.sum()] for t in self._tables(noisy)])
+    def patients(self, noisy: Noisy, readout: Readout) -> int:
+        sizes = np.array(
+            [[t.negatives.sum(), t.positives.sum()] for t in self._tables(noisy, readout)]
+        )
         is_clear = sizes.min(axis=1).max() >= ENOUGH * noisy.sd / self.unit
         return round(sizes.sum(axis=1).mean()) if is_clear else 0
 
-    def _tables(self, noisy: Noisy) -> list[ScoreTable]:
+    def _tables(self, noisy: Noisy, readout: Readout) -> list[ScoreTable]:
         cells = noisy.values[-2 * SCORE_CELLS * self.kind.outputs :] / self.unit
-        each = np.split(cells, self.kind.outputs)
-        return [restored_table(Noisy(own, noisy.sd / self.unit)) for own in each]
+        each = zip(np.split(cells, self.kind.outputs), self._centres(readout), strict=True)
+        return [restored_table(Noisy(own, noisy.sd / self.unit), centre) for own, centre in each]
+
+    def _centres(self, readout: Readout) -> Array:
+        """A threshold is then an edge of the cells, and who is flagged is counted exactly."""
+        return np.asarray(logit(readout.thresholds or softmax(readout.intercept)))
 
 
 class _BernoulliSketch(_Tables):
@@ -84,12 +90,12 @@ class _BernoulliSketch(_Tables):
         rows = (positives + negatives).mean()
         return np.append(rows * positives / (positives + negatives), rows)
 
-    def score_rows(self, evidence: csr_array) -> Rows:
-        merge = merged_tables(self.kind.outputs)
+    def score_rows(self, evidence: csr_array, readout: Readout) -> Rows:
+        merge = merged_tables(self._centres(readout))
         return evidence[:, -merge.shape[0] :] @ merge * self.unit
 
     def evidence(self, noisy: Noisy, readout: Readout) -> Array:
-        tables, risk, tallies = self._tables(noisy), expit(CENTRES), []
+        tables, risk, tallies = self._tables(noisy, readout), expit(CENTRES), []
         for own, threshold in zip(tables, readout.thresholds, strict=True):
             flagged = risk >= threshold
             log_loss = -own.positives @ np.log(risk) - own.negatives @ np.log1p(-risk)
@@ -109,13 +115,13 @@ class _CategoricalSketch(_Tables):
     def label_counts(self, noisy: Noisy) -> Array:
         return np.asarray(np.maximum(noisy.values, noisy.sd))
 
-    def score_rows(self, evidence: csr_array) -> Rows:
+    def score_rows(self, evidence: csr_array, readout: Readout) -> Rows:
         classes = self.kind.outputs
-        kept = block_diag([eye_array(classes**2), merged_tables(classes)])
+        kept = block_diag([eye_array(classes**2), merged_tables(self._centres(readout))])
         return evidence @ vstack([csr_array((1, kept.shape[1])), kept], "csr") * self.unit
 
     def evidence(self, noisy: Noisy, readout: Readout) -> Array:
-        tables = self._tables(noisy)
+        tables = self._tables(noisy, readout)
         cells = noisy.values[: self.kind.outputs**2]
         confusion = np.where(cells > 2 * noisy.sd, cells, 0) / self.unit
         positives = np.sum([own.positives for own in tables], axis=0)
@@ -136,7 +142,7 @@ class _Moments(Sketch):
     def unit(self) -> float:
         return 1 / math.sqrt(self._bounds.shape[1])
 
-    def score_rows(self, evidence: csr_array) -> Rows:
+    def score_rows(self, evidence: csr_array, readout: Readout) -> Rows:
         scaled = evidence.toarray().clip(*self._bounds) / self._bounds[1] * self.unit
         # Apart by sign, so that a cell's size bounds its sampling variance.
         return np.hstack([scaled.clip(min=0), (-scaled[:, self._signed]).clip(min=0)])
@@ -147,7 +153,7 @@ class _Moments(Sketch):
         sums = cells * self._bounds[1] / self.unit
         return np.asarray(sums.clip(*self._bounds * max(sums[0], 0)))
 
-    def patients(self, noisy: Noisy) -> int:
+    def patients(self, noisy: Noisy, readout: Readout) -> int:
         return round(noisy.values[0] / self.unit) if noisy.values[0] >= 2 * ENOUGH * noisy.sd else 0
 
     @property

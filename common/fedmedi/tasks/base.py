@@ -94,8 +94,11 @@ class TaskKind(ABC):
 
     @property
     def no_evidence(self) -> csr_array:
-        readout = Readout(intercept=[0.0] * self.outputs, thresholds=[0.5] * self.outputs)
-        return self.evidence(np.empty((0, self.outputs)), self.no_labels, readout, exact=False)
+        return self.evidence(np.empty((0, self.outputs)), self.no_labels, self.any_readout, False)
+
+    @property
+    def any_readout(self) -> Readout:
+        return Readout(intercept=[0.0] * self.outputs, thresholds=[0.5] * self.outputs)
 
     @property
     def no_labels(self) -> Array:

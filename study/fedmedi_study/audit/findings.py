@@ -62,10 +62,11 @@ class Exposure(BaseModel):
 
 
 class Bound(BaseModel):
-    """The formal guarantee. A schedule's entries are noise multiplier, sampling rate and steps."""
-
     privacy: Privacy
-    schedules: dict[str, list[tuple[float, float, int]]]
+    text: str
+    steps: int
+    noise: dict[str, float]
+    """The multiplier of each kind of release."""
 
 
 class Limits(BaseModel):

@@ -45,6 +45,10 @@ def write_audit(audit: Audit, out: Path) -> None:
 
 
 def _roc(found: list[tuple[Target, Success]]) -> Chart:
-    lines = {f"{target}, {own.attack}": own.roc for target, own in found if target != "control"}
+    lines = {
+        f"{target}, {'RMIA' if own.attack == 'reference' else own.attack}": own.roc
+        for target, own in found
+        if target != "control"
+    }
     labels = ("False positive rate", "True positive rate")
     return Chart("ROC on logarithmic axes", *labels, lines, diagonal=True, logarithmic=True)

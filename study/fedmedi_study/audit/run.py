@@ -7,7 +7,6 @@ from pathlib import Path
 
 from fedmedi.attacks import membership as efforts
 from fedmedi.attacks.success import Success, successes
-from fedmedi.config.study import Study
 from fedmedi_study.audit import exposure, inversion, membership, rehearsal, verdict
 from fedmedi_study.audit.findings import Audit, Bound, Findings, Limits, Target
 from fedmedi_study.audit.report import write_audit
@@ -40,7 +39,7 @@ def audit(run: Path, data: Path | None, out: Path, quick: bool, limits: Limits) 
         exposure=exposure.exposure(
             patients.cohort if patients and enough else exposure.stand_in(own.study), quick
         ),
-        bound=_bound(own.study),
+        bound=_bound(subject),
     )
     modalities = [name for name, _ in inversion.reconstructions(subject.model)]
     checks = verdict.checks(findings, list(own.study.tasks), modalities)
@@ -73,9 +72,18 @@ def _membership(subject: Subject, quick: bool) -> dict[Target, list[Success]]:
     return {"sites": subject.by_sites, **found}
 
 
-def _bound(study: Study) -> Bound | None:
-    if not study.privacy:
+def _bound(subject: Subject) -> Bound | None:
+    if not subject.model.study.privacy:
         return None
     from fedmedi.privacy.accounting import Plan
 
-    return Bound(privacy=study.privacy, schedules=Plan.of(study).schedules)
+    plan = Plan.of(subject.model.study)
+    text = f"Each patient of a site has differential privacy, with {plan.privacy}."
+    if subject.server_has_patients:
+        text += " The server's own validation and test patients do not."
+    if subject.patients and subject.scope != "server":
+        text += " This audit's own figures are exact, and outside that bound."
+    noise = {n: getattr(plan, n) for n in ("statistics", "training", "evaluation", "audit")}
+    return Bound(
+        privacy=plan.privacy, text=text, steps=plan.rounds * plan.steps_a_round, noise=noise
+    )

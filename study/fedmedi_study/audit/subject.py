@@ -56,12 +56,16 @@ class Subject:
     patients: Patients | None
     """At a server, these are its own, and their model is a proxy."""
     by_sites: list[Success] = field(default_factory=list)
+    server_has_patients: bool = False
 
     @classmethod
     def open(cls, run: Path, data: Path | None) -> "Subject":
         if not (run / "model").is_dir():
+            problem = "has no model yet" if run.is_dir() else "is no folder"
+            if (run / saved_model.DESCRIPTION_FILE).exists():
+                problem = "is a model without its run"
             raise InputError(
-                f"{run}: has no model. Give the --out folder of a finished simulation, server or "
+                f"{run}: {problem}. Give the --out folder of a finished simulation, server or "
                 "client."
             )
         description, network = saved_model.from_files(saved_model.read_files(run), str(run))
@@ -70,13 +74,15 @@ class Subject:
             return cls("site", model, _of_site(model, run, data))
         metrics = _read_metrics(run)
         by_sites = [Success.model_validate(own) for own in metrics.get("membership", [])]
+        central = "central" in metrics["evaluation"].values()
         if (run / MARK_FILE).exists():
             if data:
                 raise InputError(f"{run}: is a simulation, which has its patients. Omit --data.")
             at_sites = [p for p, place in metrics["evaluation"].items() if place == "federated"]
             patients = _of_simulation(model, run, at_sites, metrics["rounds"][-1]["sites"])
-            return cls("simulation", model, patients, by_sites)
-        return cls("server", model, _proxy(model, [data] if data else _own_folders(run)), by_sites)
+            return cls("simulation", model, patients, by_sites, central)
+        proxy = _proxy(model, [data] if data else _own_folders(run))
+        return cls("server", model, proxy, by_sites, central)
 
 
 def _read_metrics(run: Path) -> dict[str, Any]:
@@ -150,5 +156,5 @@ def _proxy(model: Model, folders: Sequence[Path]) -> Patients | None:
 
 def _dealt(study: Study, cohort: Cohort) -> Array:
     """To as few sites as a sum may have."""
-    lots = stable_fractions(cohort.patient_ids, study.seed, "dealing")
+    lots = stable_fractions(cohort.patient_ids, study.seed, "attacked round")
     return (lots * study.federation.min_sites).astype(int).astype(str)

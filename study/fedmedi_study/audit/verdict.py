@@ -31,7 +31,7 @@ def checks(found: Findings, tasks: Sequence[str], modalities: Sequence[str]) -> 
     """`modalities` are those that an inversion attack exists for."""
     outcomes = {
         "Membership": _membership(found, tasks),
-        "Inversion": _inversion(found.inversion, modalities),
+        "Inversion": _inversion(found.inversion, modalities, found.scope),
         "Exposure": _exposure(found.exposure),
     }
     return [Check(name=name, outcome=own[0], text=own[1]) for name, own in outcomes.items()]
@@ -71,10 +71,8 @@ def _membership(found: Findings, tasks: Sequence[str]) -> tuple[Outcome, str]:
         own.task for own, figure, limit in figures if not figure or (figure.high or 1) > limit
     }
     if unsure := unsure | (set(tasks) - {own.task for own in real}):
-        return "no leak found", (
-            f"{highest} There are too few patients to show that {listing(sorted(unsure))} "
-            f"{'is' if len(unsure) == 1 else 'are'} within the limits."
-        )
+        few = listing(map(repr, sorted(unsure)))
+        return "no leak found", f"{highest} Too few patients to rule a leak out in: {few}."
     return "pass", f"{highest} Every interval is within the limits."
 
 
@@ -94,7 +92,9 @@ def is_rebuilt(own: Inversion) -> bool:
     return closer and (own.p_value or 1) < FALSE_ALARMS
 
 
-def _inversion(found: list[Inversion], modalities: Sequence[str]) -> tuple[Outcome, str]:
+def _inversion(
+    found: list[Inversion], modalities: Sequence[str], scope: str
+) -> tuple[Outcome, str]:
     if rebuilt := [own for own in found if own.view in SERVER_VIEWS and is_rebuilt(own)]:
         places = listing(f"{own.modality} inputs from the {own.view}" for own in rebuilt)
         return "fail", f"An attack came closer to real patients than to strangers: {places}."
@@ -102,13 +102,14 @@ def _inversion(found: list[Inversion], modalities: Sequence[str]) -> tuple[Outco
         return "incomplete", f"The attack on {listing(weak)} failed on its control."
     tried = {(own.modality, own.view) for own in found}
     if untried := [name for name in modalities if not {(name, v) for v in SERVER_VIEWS} <= tried]:
+        hint = " A hospital's own audit can do it." if scope == "server" else ""
         return "no leak found", (
-            f"There are too few patients here to try every attack on {listing(untried)} inputs. "
-            "A hospital's own audit can."
+            f"The auditor has too few patients, or none, to try every attack on "
+            f"{listing(untried)} inputs.{hint}"
         )
     if not modalities:
         return "no leak found", "There is no inversion attack on this study's kind of input."
-    return "pass", "Nothing that the server sees gave a patient's inputs back."
+    return "pass", "The attack rebuilds a single example, and no patient from what the server sees."
 
 
 def _exposure(found: Exposure) -> tuple[Outcome, str]:

@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
+from pydantic import JsonValue
 
 from fedmedi.arrays import Array, Blocks
 from fedmedi.modalities.census import Census
 from fedmedi.modalities.cgm.export import EVENTS
-from fedmedi.modalities.cgm.windows import SUM_UNIT, event_kinds
+from fedmedi.modalities.cgm.windows import SUM_UNIT, Scaling, event_kinds
 from fedmedi.privacy.noise import Noisy, Rows
 
 USUAL_MEAN, USUAL_SD = 145.0, 55.0
@@ -20,6 +21,9 @@ class CgmCensus(Census):
         held = [event_kinds(own.trace) if own else set() for own in values]
         flags = np.array([[kind in own for kind in EVENTS] for own in held], dtype=float)
         return {"events": flags.reshape(-1, len(EVENTS)) / math.sqrt(len(EVENTS))}
+
+    def accepts(self, fitted: JsonValue) -> bool:
+        return set(Scaling.model_validate(fitted).events) <= EVENTS.keys()
 
     def restore(self, sums: Blocks) -> Blocks:
         if not sums:

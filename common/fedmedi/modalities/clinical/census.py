@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 
 import numpy as np
+from pydantic import JsonValue
 
 from fedmedi.arrays import Array, Blocks
 from fedmedi.config.study import Study
 from fedmedi.data.histogram import Grid
 from fedmedi.modalities.census import Census
+from fedmedi.modalities.clinical.scaling import SCALES
 from fedmedi.privacy.histograms import CoarseGrid
 from fedmedi.privacy.noise import Noisy, Rows, one_hot
 
@@ -28,6 +30,14 @@ class ClinicalCensus(Census):
             cells = column if self._features[name].values else self._grids[name].cells(column)
             found[name] = one_hot(np.where(np.isnan(column), size - 1, cells), size)
         return found
+
+    def accepts(self, fitted: JsonValue) -> bool:
+        return all(
+            name in self._features
+            and len(own.knots) == len(own.scaled)
+            and bool(own.knots) != bool(self._features[name].values)
+            for name, own in SCALES.validate_python(fitted).items()
+        )
 
     def restore(self, sums: Blocks) -> Blocks:
         found = {}

@@ -56,7 +56,9 @@ class ClinicalEncoder(Encoder):
         """[rows, the task's features, width]. Those that it may not see are never read."""
         visible = torch.tensor(self.visible[task], device=inputs.device)
         numbers, categories = visible[self.is_number[visible]], visible[~self.is_number[visible]]
-        return torch.cat([self._numbers(inputs, numbers), self._categories(inputs, categories)], 1)
+        # PyTorch's second derivative of an empty embedding crashes under `vmap`.
+        kinds = [(self._numbers, numbers), (self._categories, categories)]
+        return torch.cat([embed(inputs, own) for embed, own in kinds if len(own)], dim=1)
 
     def mix(self, values: Tensor, task: str) -> Tokens:
         tokens = values + self.identity[self.visible[task]]

@@ -4,11 +4,12 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from pydantic import JsonValue
 
 from fedmedi.arrays import Array, Blocks
 from fedmedi.modalities.census import Census
 from fedmedi.modalities.fundus.features import TOKENS, features
-from fedmedi.modalities.fundus.inputs import FrozenInputs
+from fedmedi.modalities.fundus.inputs import FeatureScaling, FrozenInputs
 from fedmedi.modalities.fundus.photo import Photo
 from fedmedi.privacy.noise import CLEAR, Noisy, Rows
 
@@ -22,6 +23,9 @@ class PixelCensus(Census):
 
     def rows(self, values: Array) -> dict[str, Rows]:
         return {}
+
+    def accepts(self, fitted: JsonValue) -> bool:
+        return True
 
     def restore(self, sums: Blocks) -> Blocks:
         return {}
@@ -42,6 +46,12 @@ class FeatureCensus(Census):
         # Each token has been through a layer norm, so a feature is about one in size.
         rows[held] = plain.reshape(-1, self._size) / math.sqrt(self._size)
         return {"features": rows, "photographed": held[:, None].astype(float)}
+
+    def accepts(self, fitted: JsonValue) -> bool:
+        own = FeatureScaling.model_validate(fitted)
+        return (
+            own.backbone == self._inputs.mark().hex() and len(own.mean) == len(own.sd) == self._size
+        )
 
     def constants(self) -> Blocks:
         return {"backbone": self._inputs.mark_moments()}

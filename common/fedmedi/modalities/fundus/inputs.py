@@ -120,7 +120,7 @@ class FrozenInputs(Inputs):
 
     def mark_moments(self) -> Array:
         """Summed over sites, these have no spread if all have the same backbone."""
-        return _moments(np.frombuffer(self._mark(), np.uint8)[None].astype(float))
+        return _moments(np.frombuffer(self.mark(), np.uint8)[None].astype(float))
 
     def fit(self, totals: Blocks) -> JsonValue:
         mark, spread = _mean_and_sd(totals["backbone"])
@@ -138,7 +138,7 @@ class FrozenInputs(Inputs):
 
     def fetcher(self, photos: list[Photo], preparation: Preparation) -> Fetch:
         scaling = FeatureScaling.model_validate(preparation.fitted)
-        if photos and self._mark().hex() != scaling.backbone:
+        if photos and self.mark().hex() != scaling.backbone:
             raise InputError(
                 f"{Backbone.find(self.settings.backbone).folder}: is not the backbone that this "
                 f"model was trained with. Set {OVERRIDE} to a copy of that one."
@@ -163,7 +163,7 @@ class FrozenInputs(Inputs):
             lambda pixels: (extract(pixels).to(mean) - mean) / sd, extract.attention, 0 * mean[None]
         )
 
-    def _mark(self) -> bytes:
+    def mark(self) -> bytes:
         return Backbone.find(self.settings.backbone).digest[:_MARK_BYTES]
 
 
