@@ -34,7 +34,7 @@ def audit(
         float, typer.Option(min=0.01, max=1, help="The share of members, at 1% false positives.")
     ] = MAX_TRUE_POSITIVES,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Also exit with 1 if a leak cannot be ruled out.")
+        bool, typer.Option("--strict", help="Also exit with 1 on a provisional pass.")
     ] = False,
 ) -> None:
     """Attack a finished run, and report what leaks. Exits with 1 if it fails or is incomplete."""
@@ -46,7 +46,7 @@ def audit(
     limits = Limits(auc=max_auc, true_positives=max_true_positives)
     result = run_audit(run, data, out or run, quick, limits)
     say_audit(result, out or run)
-    accepted = ["pass"] if strict else ["pass", "no leak found"]
+    accepted = ["pass"] if strict else ["pass", "provisional pass"]
     raise typer.Exit(0 if result.verdict in accepted else 1)
 
 

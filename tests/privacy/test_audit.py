@@ -54,7 +54,7 @@ def test_a_simulations_audit_has_each_attack_with_its_control(full):
     _, status, audit = full
     assert (status, audit.scope, audit.bound) == (0, "simulation", None)
     assert outcomes(audit) == {
-        "Membership": "no leak found",
+        "Membership": "provisional pass",
         "Inversion": "pass",
         "Exposure": "pass",
     }
@@ -82,7 +82,7 @@ def test_each_kind_of_finding_changes_the_verdict(full):
     def rebuild_sum(audit):
         at("sum")(audit).rebuilt.error, at("sum")(audit).p_value = 0.0, 0.005
 
-    assert outcome(lambda audit: None) == "no leak found"
+    assert outcome(lambda audit: None) == "provisional pass"
     assert outcome(lambda a: vars(a.limits).update(auc=0.7, true_positives=0.2)) == "pass"
     for leak in (
         lambda a: a.membership["federated"].append(a.membership["control"][0]),
@@ -112,7 +112,7 @@ def test_the_dashboard_shows_the_audit_and_names_stay_text(full, browser, tmp_pa
         browser.get(link)
         assert HOSTILE in browser.find_element(By.ID, "audit").text
         browser.find_element(By.LINK_TEXT, "Privacy audit").click()
-        assert browser.find_element(By.ID, "verdict").text == "No leak found"
+        assert browser.find_element(By.ID, "verdict").text == "Provisional pass"
         assert "too few patients to measure" in browser.find_element(By.ID, "membership").text
         assert browser.find_elements(By.CSS_SELECTOR, "#membership svg polyline")
         assert not browser.find_elements(By.TAG_NAME, "img")
@@ -120,7 +120,7 @@ def test_the_dashboard_shows_the_audit_and_names_stay_text(full, browser, tmp_pa
 
 def test_the_server_reports_what_the_sites_summed_and_calls_its_own_a_proxy(real):
     status, audit = audited(real.run, "--quick", "--strict")
-    assert (status, audit.verdict, audit.scope) == (1, "no leak found", "server")
+    assert (status, audit.verdict, audit.scope) == (1, "provisional pass", "server")
     assert list(audit.membership) == ["sites", "proxy"]
     [loss, _] = audit.membership["sites"]
     at_sites = sum(
@@ -159,7 +159,7 @@ def test_an_overfitted_federation_fails_at_a_server_that_has_no_patients(
     assert (status, audit.exposure.simulated, audit.inversion) == (1, True, [])
     assert outcomes(audit) == {
         "Membership": "fail",
-        "Inversion": "no leak found",
+        "Inversion": "provisional pass",
         "Exposure": "pass",
     }
 

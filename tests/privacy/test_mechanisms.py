@@ -25,6 +25,7 @@ from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout
 from fedmedi.training.device import Device
 from fedmedi.training.examples import Examples
+from fedmedi.training.local import site_trainer
 from fedmedi_study import demo
 from fedmedi_study.simulated import simulated_patients
 from privacy import googles_epsilon
@@ -165,6 +166,17 @@ def test_a_crafted_model_cannot_make_a_gradient_unbounded(linked, monkeypatch):
     network.load_flat(network.flat() * 1e18)
     found = first_gradient(cohort, fitted, network, monkeypatch, clip=0.1)[0]
     assert np.linalg.norm(found) <= 0.1 * len(cohort)
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_a_site_with_hardly_any_patient_still_takes_its_noisy_steps(linked, count):
+    cohort, fitted = linked
+    study, network = cohort.study, stirred(cohort.study)
+    examples = Examples.prepare(cohort.take(np.arange(count)), fitted, study.architecture)
+    before = network.flat()
+    site_trainer(study, fitted.readouts, patients=5).train(network, examples, seed=0)
+    assert np.isfinite(network.flat()).all()
+    assert (network.flat() != before).mean() > 0.99
 
 
 def test_steps_sample_patients_by_poisson_and_carry_the_planned_noise(monkeypatch):

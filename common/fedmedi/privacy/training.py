@@ -59,9 +59,8 @@ class _Cases:
         drawn = np.minimum(held, CASES_A_STEP)
         position = np.arange(len(patients)).repeat(drawn)
         stratum = places_within(drawn) * held[position] + random.integers(held[position])
-        return self.cases[starts(self.counts)[patients][position] + stratum // drawn[position]], (
-            position
-        )
+        first = starts(self.counts)[patients][position]
+        return self.cases[first + stratum // drawn[position]], position
 
 
 @dataclass(frozen=True)
@@ -140,11 +139,8 @@ class PrivateTrainer(Trainer):
         random: np.random.Generator,
     ) -> Iterator[tuple[Array, Gradients]]:
         """In batches of cases that have the same inputs and labels, as `torch.vmap` needs."""
-        keys, device, size = (
-            self._shown(group, cases, random),
-            self.device.kind,
-            self._at_a_time(network),
-        )
+        keys = self._shown(group, cases, random)
+        device, size = self.device.kind, self._at_a_time(network)
         flags = [own != ABSENT for own in keys.values()]
         flags += [labelled(examples.labels[task][cases]) for task in group.tasks]
         patterns, pattern_of = np.unique(np.packbits(flags, axis=0), axis=1, return_inverse=True)

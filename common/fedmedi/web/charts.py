@@ -66,7 +66,7 @@ class Chart:
     @cached_property
     def x(self) -> Axis:
         if self.logarithmic:
-            return RateAxis.from_lowest(self._lowest_x, 56, 348)
+            return RateAxis.from_lowest(self._lowest_x, 56, 340)
         return Axis.over(self._values(0), 56, 348, whole=not self.diagonal)
 
     @cached_property

@@ -12,7 +12,7 @@ from fedmedi_study.audit.subject import Scope
 
 View = Literal["example", "update", "upload", "sum", "model"]
 Target = Literal["federated", "sites", "centralised", "proxy", "control"]
-Outcome = Literal["pass", "no leak found", "incomplete", "fail"]
+Outcome = Literal["pass", "provisional pass", "incomplete", "fail"]
 
 
 class Closeness(BaseModel):

@@ -21,7 +21,7 @@ SERVER_VIEWS = ("upload", "sum", "model")
 
 SUMMARIES: dict[Outcome, str] = {
     "pass": "Every attack stayed within the limits.",
-    "no leak found": "No attack showed a leak, but this audit cannot rule one out.",
+    "provisional pass": "No attack clearly exceeded the limits, but this audit cannot rule that out.",
     "incomplete": "A check could not be made, so this audit supports no decision.",
     "fail": "Something leaks. Do not share this model until that is mended.",
 }
@@ -72,7 +72,7 @@ def _membership(found: Findings, tasks: Sequence[str]) -> tuple[Outcome, str]:
     }
     if unsure := unsure | (set(tasks) - {own.task for own in real}):
         few = listing(map(repr, sorted(unsure)))
-        return "no leak found", f"{highest} Too few patients to rule a leak out in: {few}."
+        return "provisional pass", f"{highest} There are too few patients to be sure of: {few}."
     return "pass", f"{highest} Every interval is within the limits."
 
 
@@ -103,12 +103,12 @@ def _inversion(
     tried = {(own.modality, own.view) for own in found}
     if untried := [name for name in modalities if not {(name, v) for v in SERVER_VIEWS} <= tried]:
         hint = " A hospital's own audit can do it." if scope == "server" else ""
-        return "no leak found", (
+        return "provisional pass", (
             f"The auditor has too few patients, or none, to try every attack on "
             f"{listing(untried)} inputs.{hint}"
         )
     if not modalities:
-        return "no leak found", "There is no inversion attack on this study's kind of input."
+        return "provisional pass", "There is no inversion attack on this study's kind of input."
     return "pass", "The attack rebuilds a single example, and no patient from what the server sees."
 
 
