@@ -21,7 +21,7 @@ SERVER_VIEWS = ("upload", "sum", "model")
 
 SUMMARIES: dict[Outcome, str] = {
     "pass": "Every attack stayed within the limits.",
-    "provisional pass": "No attack clearly exceeded the limits, but this audit cannot rule that out.",
+    "provisional pass": "No attack clearly exceeded a limit, but the audit cannot rule that out.",
     "incomplete": "A check could not be made, so this audit supports no decision.",
     "fail": "Something leaks. Do not share this model until that is mended.",
 }
