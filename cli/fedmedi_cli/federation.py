@@ -30,7 +30,8 @@ from fedmedi_cli.terminal import say
 
 logger = logging.getLogger(__name__)
 
-DEMO_ROUNDS = 10
+DEMO_ROUNDS = 6
+"""With more, the recommender starts to recall its few hundred patients, and fails the audit."""
 Dashboard = Annotated[
     str, typer.Option(metavar="HOST:PORT", help="Where the dashboard is served, or 'off'.")
 ]

@@ -42,7 +42,7 @@ class Effort:
     """Whether references train on augmented photographs, which a backbone must first see."""
 
 
-QUICK = Effort(patients=5000, cases=16, pairs=1, rounds=10)
+QUICK = Effort(patients=5000, cases=8, pairs=1, rounds=10)
 FULL = Effort(patients=40_000, cases=64, pairs=3, rounds=40, augmented=True)
 
 

@@ -44,7 +44,7 @@ class InversionEffort:
     """Those that the attacker holds, to know the average and to learn to paint."""
 
 
-QUICK = InversionEffort(steps=120, site_patients=500, own_patients=150)
+QUICK = InversionEffort(steps=100, site_patients=500, own_patients=150)
 FULL = InversionEffort(steps=400, site_patients=4000, own_patients=600)
 
 

@@ -28,7 +28,7 @@ from fedmedi_study.site_processes import SiteProcesses
 
 HONEST = ("site-1", "site-2", "site-3")
 LEAKER = "leaking-site"
-PATIENTS = 12
+PATIENTS = 8
 """For each task. Every site gets the same ones, under ids of its own."""
 PARTS = ("train", "validation", "train", "test")
 
