@@ -40,9 +40,10 @@ class Inverter:
         """[trials, guesses, ...]: by the cosine of their gradient (Geiping et al., 2020)."""
         own, parameters = self.reconstruction, self._parameters()
         observed = [self.network.unflattened(each) for each in gradients]
-        solved = [own.solved(each) for each in observed]
-        if labels.shape[1] == 1 and solved[0] is not None:
-            return np.array(solved)
+        if labels.shape[1] == 1:
+            solved = [own.solved(each) for each in observed]
+            if solved[0] is not None:
+                return np.array(solved)
         wanted = torch.stack(
             [_joined([each[p] for p in parameters.values()], 0) for each in observed]
         )

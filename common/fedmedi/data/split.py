@@ -57,10 +57,10 @@ def plan_split(
     """`parts` has one for each patient, in order of appearance. By default a hash settles them."""
     if not (1 <= sites <= MAX_SITES and 0 < alpha < np.inf):
         raise InputError(f"--sites must be from 1 to {MAX_SITES}, and --alpha above 0.")
-    patient_of_row, patient_ids = pd.factorize(cohort.ids["patient_id"])
+    patient_of_row = cohort.patient_of_record
     patients = cohort.take(np.unique(patient_of_row, return_index=True)[1])
     if parts is None:
-        parts = assign_parts(study, pd.Series(patient_ids), "central")
+        parts = assign_parts(study, cohort.patient_ids, "central")
     training = parts == "train"
     least = MIN_SITE_PATIENTS
     if "cgm" in study.modalities:

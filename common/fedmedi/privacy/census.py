@@ -40,9 +40,11 @@ def totals(cohort: Cohort, modalities: Collection[str]) -> Blocks:
     for task, sketch in sketches(study).items():
         known = labelled(cohort.labels[task])
         owners = cohort.patient_of_case(task)[known]
-        for name in set(modalities).intersection(sketch.kind.task.inputs):
+        allowed = set(modalities).intersection(sketch.kind.task.inputs)
+        for name in allowed:
             lacking = one_hot(~cohort.has_input(task, name)[known], 2)
             found[input_block(task, name)] = bounded_total(lacking, owners)
+        if allowed:
             rows = sketch.label_rows(cohort.labels[task][known])
             found[f"task/{task}"] = bounded_total(rows, owners)
     for name in modalities:

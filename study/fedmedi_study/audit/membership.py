@@ -1,6 +1,5 @@
 """The membership attacks on a model, on the same network trained centrally, and on a control."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +16,6 @@ from fedmedi.training.loop import Trainer
 from fedmedi.training.pooled import train_pooled
 from fedmedi_study.audit.samples import balanced
 from fedmedi_study.audit.subject import Patients
-
-logger = logging.getLogger(__name__)
 
 CONTROL = Effort(patients=100, cases=1, pairs=1, rounds=10)
 CONTROL_ROUNDS = 60
