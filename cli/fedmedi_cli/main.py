@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from fedmedi.errors import FedMediError, InputError
-from fedmedi_cli import audit, certs, data, explanations, federation, models, site
+from fedmedi_cli import audit, certs, data, explanations, federation, models, research, site
 from fedmedi_cli.terminal import shown_logs
 
 BRIEF = ("predict", "evaluate", "calibrate", "explain", "recommend", "ratings")
@@ -30,6 +30,8 @@ app.add_typer(certs.app, name="certs")
 app.command()(federation.server)
 app.command()(federation.dashboard)
 app.command()(audit.audit)
+app.command()(research.augment)
+app.command()(research.study)
 app.command()(site.client)
 app.command()(site.doctor)
 app.command()(site.ledger)

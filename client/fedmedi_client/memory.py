@@ -9,6 +9,7 @@ from pathlib import Path
 from fedmedi.errors import InputError
 from fedmedi.secure_sum.messages import Refused
 
+MEMORY_FILE = "memory.sqlite"
 MAX_ATTEMPTS = 20
 
 _MIGRATIONS = (

@@ -10,6 +10,8 @@ import numpy as np
 from fedmedi import statistics as study_statistics
 from fedmedi.arrays import Array
 from fedmedi.assessment import scored_records
+from fedmedi.augmentation.balancing import offset_readouts, with_rows
+from fedmedi.augmentation.rows import Rows
 from fedmedi.data.cohort import Cohort
 from fedmedi.data.holdout import site_parts
 from fedmedi.data.labels import labelled
@@ -25,6 +27,7 @@ from fedmedi.tasks import task_kinds
 from fedmedi.tasks.base import Readout
 from fedmedi.training.examples import Examples
 from fedmedi_client.register import Register
+from fedmedi_client.synthetic import SyntheticRows
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,17 @@ class Part:
     statistics: Statistics
     training: bool
     min_patients: int
+    source: SyntheticRows | None = None
 
     @cached_property
     def examples(self) -> Examples:
-        architecture = self.cohort.study.architecture
-        return Examples.prepare(self.cohort, self.statistics, architecture, training=self.training)
+        return self._prepared(self.cohort)
+
+    @cached_property
+    def training_examples(self) -> Examples:
+        """Synthetic rows are in these alone, so they count in no weight, statistic or score."""
+        rows = self._synthetic
+        return self._prepared(with_rows(self.cohort, rows)) if rows else self.examples
 
     @cached_property
     def training_readouts(self) -> dict[str, Readout]:
@@ -47,7 +56,7 @@ class Part:
         for task in self.examples.labelled_tasks if study.federation.label_skew_correction else []:
             kind, labels = task_kinds(study)[task], self.examples.labels[task]
             readouts[task] = kind.shifted(readouts[task], kind.count(labels[labelled(labels)]))
-        return readouts
+        return offset_readouts(readouts, self.cohort, self._synthetic)
 
     @cached_property
     def rare_blocks(self) -> set[str]:
@@ -85,15 +94,29 @@ class Part:
         records = scored_records(self.examples)
         return [block for block, own in records.items() if self._is_enough(own)]
 
+    @cached_property
+    def _synthetic(self) -> dict[str, Rows]:
+        return self.source.of(self.cohort) if self.source and self.cohort.study.augments else {}
+
+    def _prepared(self, cohort: Cohort) -> Examples:
+        architecture = cohort.study.architecture
+        return Examples.prepare(cohort, self.statistics, architecture, training=self.training)
+
     def _is_enough(self, records: Array) -> bool:
         return self.min_patients == 1 or self.cohort.patients_in(records) >= self.min_patients
 
 
 class Parts:
-    def __init__(self, cohort: Cohort, min_patients: int, register: Register) -> None:
+    def __init__(
+        self,
+        cohort: Cohort,
+        min_patients: int,
+        register: Register,
+        source: SyntheticRows | None = None,
+    ) -> None:
         self.cohort = cohort.take(np.flatnonzero(cohort.has_label()))
         self.cohort.warm()
-        self._min_patients, self._register = min_patients, register
+        self._min_patients, self._register, self._source = min_patients, register, source
         self.names = lru_cache(maxsize=1)(self._assign)
         self.prepared = lru_cache(maxsize=2)(self._prepare)
 
@@ -112,4 +135,5 @@ class Parts:
 
     def _prepare(self, name: str, held_out: HeldOut, statistics: bytes) -> Part:
         fitted = Statistics.model_validate_json(statistics)
-        return Part(self.members(name, held_out), fitted, name == "train", self._min_patients)
+        members, trains = self.members(name, held_out), name == "train"
+        return Part(members, fitted, trains, self._min_patients, self._source)

@@ -64,7 +64,7 @@ class Patients:
                 weights = self._weights(question.held_out, statistics)
                 return update(self._network, trainer, part, weights, question, payload, seed)
             case "audit":
-                return encode_totals(self._audit(question, statistics, payload["model"], seed))
+                return encode_totals(self._audit(question, statistics, payload, seed))
         part = self._parts.evaluated(question, statistics)
         scored = self._score(part, payload["model"])
         if question.purpose == "comparison":
@@ -97,15 +97,17 @@ class Patients:
             >= self._min_patients
         ]
 
-    def _audit(self, question: Question, statistics: bytes, model: bytes, seed: int) -> Blocks:
+    def _audit(self, question: Question, statistics: bytes, payload: Payload, seed: int) -> Blocks:
         blocks = self._audited_blocks(question.held_out)
         if not blocks:
             return {}
-        self._network.load_flat(np.frombuffer(model, dtype="<f4"))
+        self._network.load_flat(np.frombuffer(payload["model"], dtype="<f4"))
         trains = self._parts.names(question.held_out) == "train"
         fitted = Statistics.model_validate_json(statistics)
         cohort, architecture = self._parts.cohort, self._study.architecture
-        candidates = Candidates(cohort, trains, fitted, architecture, QUICK, seed).sampled()
+        start = Network(self._study, architecture)
+        start.load_flat(np.frombuffer(payload["start"], dtype="<f4"))
+        candidates = Candidates(cohort, trains, fitted, architecture, start, QUICK, seed).sampled()
         return dict.fromkeys(blocks, np.zeros(TABLE_CELLS)) | candidates.tables(self._network)
 
 
@@ -121,7 +123,7 @@ def update(
     federation, start = trainer.study.federation, np.frombuffer(payload["model"], dtype="<f4")
     network.load_flat(start)
     pretraining = question.round <= federation.pretraining_rounds
-    replace(trainer, pretraining=pretraining).train(network, part.examples, seed)
+    replace(trainer, pretraining=pretraining).train(network, part.training_examples, seed)
     progress = {"progress": (question.round, federation.rounds)}
     logger.info("Round %d: trained on %d rows", question.round, len(part.cohort), extra=progress)
     delta = network.flat() - start

@@ -27,10 +27,11 @@ from fedmedi_client.budget import Budget
 from fedmedi_client.config import SiteConfig
 from fedmedi_client.gate import Contributor, Gate
 from fedmedi_client.ledger import Ledger
-from fedmedi_client.memory import Memory
+from fedmedi_client.memory import MEMORY_FILE, Memory
 from fedmedi_client.parts import Parts
 from fedmedi_client.patients import Patients
 from fedmedi_client.register import Register
+from fedmedi_client.synthetic import SyntheticRows
 
 logger = logging.getLogger(__name__)
 
@@ -113,11 +114,12 @@ def open_site(config: SiteConfig) -> Site:
         policy.min_participants,
         policy.min_patients,
     )
-    memory = Memory(config.out / "memory.sqlite")
+    memory = Memory(config.out / MEMORY_FILE)
     secret = bytes.fromhex(config.secret) or memory.secret()
     register = Register(memory)
     register.note_folder(config.folder)
-    patients = _contributor(study, Parts(cohort, policy.min_patients, register), memory, config)
+    parts = Parts(cohort, policy.min_patients, register, SyntheticRows(config.out, secret))
+    patients = _contributor(study, parts, memory, config)
     return Site(config, Gate(study, credentials, memory, secret, patients, policy))
 
 

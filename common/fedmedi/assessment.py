@@ -86,9 +86,9 @@ def tally(examples: Examples, scored: Mapping[str, Scored], seed: int) -> Blocks
 
 
 def assess(
-    study: Study, readouts: Mapping[str, Readout], totals: Blocks, exact: Blocks | None = None
+    study: Study, readouts: Mapping[str, Readout], totals: Blocks, scored: Mapping[str, Scored] = {}
 ) -> dict[str, Assessment]:
-    """`exact` has a task's unbinned evidence, where one party holds all the patients."""
+    """Where one party holds all the patients, `scored` gives a task's figures without bins."""
     found = {}
     for task, kind in task_kinds(study).items():
         if task not in totals:
@@ -98,13 +98,16 @@ def assess(
         for own in breakdowns(study):
             if (block := totals.get(task + BREAKDOWN + own.feature)) is not None:
                 subgroups += _subgroups(own, block, kind, readouts[task])
-        best = exact[task] if exact else sums
+        if scored:
+            sums, metrics = scored[task].sums(exact=True), scored[task].estimates(study.seed)
+        else:
+            metrics = estimates(kind, readouts[task], sums, resampled, patients)
         found[task] = Assessment(
             patients=patients,
-            metrics=estimates(kind, readouts[task], best, resampled, patients),
+            metrics=metrics,
             curves={
                 name: Curves(auc=table.auc(), roc=table.roc(), calibration=table.calibration())
-                for name, table in kind.score_tables(best).items()
+                for name, table in kind.score_tables(sums).items()
                 if table.has_both_classes and patients >= MIN_PATIENTS
             },
             subgroups=subgroups,
@@ -135,7 +138,7 @@ def _subgroups(own: Breakdown, block: Array, kind: TaskKind, readout: Readout) -
 
 def _tally(own: Scored, seed: int, resamples: int) -> Array:
     patients = len(np.unique(own.patients))
-    return np.concatenate([[patients], own.sums(), own.resampled_sums(seed, resamples).ravel()])
+    return np.concatenate([[patients], own.sums(), *own.resampled_sums(seed, resamples)])
 
 
 def _untally(flat: Array, kind: TaskKind) -> tuple[int, Array, Array]:

@@ -19,7 +19,9 @@ _TIE_BREAKS = 200
 class Paired(BaseModel):
     pairs: int
     difference: Estimate
-    test: Literal["t", "wilcoxon"] | None = None
+    normality_p: float | None = None
+    """Shapiro and Wilk's, of the differences."""
+    test: Literal["t", "wilcoxon", "bootstrap"] | None = None
     p: float | None = None
     least_p: float = 0.0
     """What the test gives at best. Five pairs cannot take Wilcoxon's below 0.0625."""
@@ -42,12 +44,23 @@ def paired_test(first: Array, second: Array) -> Paired:
     found = Paired(pairs=len(differences), difference=t_estimate(differences))
     if len(differences) < 3:
         return found
-    if np.ptp(differences) and stats.shapiro(differences).pvalue >= ALPHA:
+    found.normality_p = float(stats.shapiro(differences).pvalue) if np.ptp(differences) else None
+    if (found.normality_p or 0) >= ALPHA:
         found.test, found.p = "t", float(stats.ttest_1samp(differences, 0).pvalue)
     else:
         moved = differences[differences != 0]
         found.test, found.least_p = "wilcoxon", min(1.0, 2.0 ** (1 - len(moved)))
         found.p = float(stats.wilcoxon(moved).pvalue) if len(moved) else 1.0
+    return found
+
+
+def bootstrap_test(difference: float, draws: Array, patients: int) -> Paired:
+    """Two-sided, from resampled differences: how often they fall on either side of zero."""
+    found = Paired(pairs=patients, difference=bootstrap_estimate(difference, draws, patients))
+    if found.difference.low is not None:
+        fewer, count = min((draws <= 0).sum(), (draws >= 0).sum()), (~np.isnan(draws)).sum()
+        found.test, found.least_p = "bootstrap", 2 / (1 + count)
+        found.p = min(1.0, (1 + fewer) * found.least_p)
     return found
 
 

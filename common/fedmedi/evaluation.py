@@ -1,6 +1,6 @@
 """Metrics from sums over rows, so that one site and a whole federation are scored alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,18 +57,28 @@ class Scored:
     def sums(self, exact: bool = False) -> Array:
         return np.asarray(self.kind.evidence(self.scores, self.labels, self.readout, exact).sum(0))
 
-    def resampled_sums(self, seed: int, resamples: int = RESAMPLES) -> Array:
-        """[resamples, cells]: a Poisson bootstrap of patients, which sites can draw apart."""
-        by_cell = self.kind.evidence(self.scores, self.labels, self.readout, exact=False).T.tocsr()
-        patient_of_row, patients = pd.factorize(self.patients)
-        random = np.random.default_rng(seed)
-        return np.array(
-            [by_cell @ random.poisson(size=len(patients))[patient_of_row] for _ in range(resamples)]
-        )
+    def metrics(self) -> dict[str, float]:
+        return self.kind.metrics(self.sums(exact=True), self.readout)
+
+    def resampled_sums(self, seed: int, resamples: int, exact: bool = False) -> Iterator[Array]:
+        """A Poisson bootstrap of patients, which sites can draw apart."""
+        return self.weighted_sums(bootstrap_weights(self.patients, seed, resamples), exact)
+
+    def weighted_sums(self, weights: Iterable[Array], exact: bool) -> Iterator[Array]:
+        by_cell = self.kind.evidence(self.scores, self.labels, self.readout, exact).T.tocsr()
+        return (by_cell @ own for own in weights)
 
     def estimates(self, seed: int) -> dict[str, Estimate]:
         sums, patients = self.sums(exact=True), len(np.unique(self.patients))
-        return estimates(self.kind, self.readout, sums, self.resampled_sums(seed), patients)
+        resampled = self.resampled_sums(seed, RESAMPLES, exact=True)
+        return estimates(self.kind, self.readout, sums, resampled, patients)
+
+
+def bootstrap_weights(patients: Array, seed: int, resamples: int) -> Iterator[Array]:
+    """For each row. The rows of one patient are drawn together."""
+    patient_of_row, distinct = pd.factorize(patients)
+    random = np.random.default_rng(seed)
+    return (random.poisson(size=len(distinct))[patient_of_row] for _ in range(resamples))
 
 
 def score(
@@ -91,7 +101,7 @@ def score(
 
 
 def estimates(
-    kind: TaskKind, readout: Readout, sums: Array, resampled: Array, patients: int
+    kind: TaskKind, readout: Readout, sums: Array, resampled: Iterable[Array], patients: int
 ) -> dict[str, Estimate]:
     draws = pd.DataFrame([kind.metrics(draw, readout) for draw in resampled])
     return {

@@ -62,8 +62,8 @@ class Coordinator:
             self._held_out = self._resumed.facts.held_out
         elif not self._held_out and config.site_audit and self._study.split.audit:
             self._held_out = ("audit",)
-        self._network = Network(self._study, self._study.architecture).to(Device.best().kind)
-        self._network.load_pretrained()
+        self._network = Network.at_start(self._study, self._study.architecture)
+        self._network.to(Device.best().kind)
         credentials = Credentials.read(config.certs, "server")
         self._members = Members(grid, self._study, credentials, self._events)
         sums = layouts(self._study, self._network)

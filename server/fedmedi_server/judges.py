@@ -60,7 +60,7 @@ class CentralJudge:
         self._losses = [(rival, before), (model, after)]
         return Verdict(
             {task: before[task] - after[task] for task in after},
-            {t: own.kind.metrics(own.sums(exact=True), own.readout) for t, own in scored.items()},
+            {task: own.metrics() for task, own in scored.items()},
         )
 
     def evidence(self, model: Array) -> Blocks:
@@ -68,8 +68,8 @@ class CentralJudge:
 
     def test(self, model: Array, readouts: Readouts) -> dict[str, Assessment]:
         scored = self._score(model, readouts)
-        exact = {task: own.sums(exact=True) for task, own in scored.items()}
-        return assess(self._study, readouts, tally(self._examples, scored, self._study.seed), exact)
+        totals = tally(self._examples, scored, self._study.seed)
+        return assess(self._study, readouts, totals, scored)
 
     def _score(self, model: Array, readouts: Readouts) -> dict[str, Scored]:
         self._network.load_flat(model)
@@ -94,8 +94,9 @@ class FederatedJudge:
         return assess(self._study, readouts, self._total("test", 0, readouts, model=model))
 
     def audit(self, model: Array, readouts: Readouts) -> list[Success]:
-        """Only sites have members."""
-        return successes(self._total("audit", 0, readouts, model=model))
+        """Only sites have members. Their reference models start where the federation did."""
+        start = Network.at_start(self._study, self._study.architecture).flat()
+        return successes(self._total("audit", 0, readouts, model=model, start=start))
 
     @property
     def _study(self) -> Study:

@@ -41,7 +41,7 @@ def prepare(
     for name in ("server", *split.site_names, "authority/certs"):
         (_empty if begun.exists() else require_unused)(out / name)
     write_atomically(begun, mark, mode=0o644)
-    Network(study, study.architecture).load_pretrained()
+    Network.at_start(study, study.architecture)
     folders.init(own / "certs", hosts)
 
     def furnish(party: PartyFolder, certs: Path, patients: dict[Path, Array]) -> None:

@@ -1,13 +1,17 @@
 """A server and a process for each site, on this machine, over mutual TLS on loopback."""
 
 import hashlib
+import logging
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
 
 from fedmedi import run_model, statistics
+from fedmedi.augmentation.balancing import Quality
+from fedmedi.augmentation.report import read_qualities
 from fedmedi.cache import Cache
 from fedmedi.certificates import folders
 from fedmedi.certificates.credentials import CHECKPOINT_KEY_FILE
@@ -18,10 +22,13 @@ from fedmedi.errors import InputError
 from fedmedi.files import require_unused, write_atomically
 from fedmedi.link.tls import Address
 from fedmedi_client.config import SiteConfig
+from fedmedi_client.synthetic import FOLDER
 from fedmedi_server.config import ServerConfig
 from fedmedi_server.run import check_site_count, listening, run_app
 from fedmedi_server.run_folder import check_free
 from fedmedi_study.site_processes import SiteProcesses
+
+logger = logging.getLogger(__name__)
 
 LOOPBACK = "127.0.0.1"
 MAX_SITE_PROCESSES = 100
@@ -54,20 +61,33 @@ def simulate(
 
 
 def simulate_split(study_path: Path, split: Split, out: Path, federated: bool = False) -> None:
-    study, sites = split.cohort.study, len(split.site_names)
-    with (
-        SiteProcesses(study) as processes,
-        tempfile.TemporaryDirectory(prefix="fedmedi-") as scratch,
-    ):
+    study = split.cohort.study
+    with SiteProcesses(study) as processes:
         training = split.cohort.take(split.rows("train"))
         # Once here, so that no site process loads a backbone of its own.
         training.warm()
         statistics.fit(study, statistics.count(study, training), split.cohort.report.file)
         _lay_out(study_path, split, out, federated)
-        # The keys are of no use after the run, so they are never in its folder.
-        certs = Path(scratch)
-        folders.init(certs, [LOOPBACK])
-        configs = [
+        with (
+            parties(study, out, split.site_names, federated) as (server, sites),
+            listening(server, Address(LOOPBACK, 0)) as grid,
+        ):
+            processes.start([own for own in sites if not run_model.is_final(own.out)], grid.address)
+            processes.await_joining(grid)
+            run_app(server, grid)
+    for name, qualities in augmentation_at_sites(out).items():
+        for own in qualities:
+            logger.info("%s: %s", name, own)
+
+
+@contextmanager
+def parties(
+    study: Study, out: Path, names: Sequence[str], federated: bool = False
+) -> Iterator[tuple[ServerConfig, list[SiteConfig]]]:
+    """Of a run that has its `study.toml` and `split`. Their keys are never in its folder."""
+    with tempfile.TemporaryDirectory(prefix="fedmedi-") as scratch:
+        folders.init(certs := Path(scratch), [LOOPBACK])
+        sites = [
             SiteConfig(
                 out / "study.toml",
                 out / "split" / "sites" / name,
@@ -75,7 +95,7 @@ def simulate_split(study_path: Path, split: Split, out: Path, federated: bool = 
                 out / "sites" / name,
                 secret=hashlib.sha256(f"{study.seed} {name}".encode()).hexdigest(),
             )
-            for name in split.site_names
+            for name in names
         ]
         own = [None if federated else out / "split" / part for part in ("validation", "test")]
         # The audit of a simulation finds its non-members in the server's folders.
@@ -85,15 +105,16 @@ def simulate_split(study_path: Path, split: Split, out: Path, federated: bool = 
             out,
             own[0],
             own[1],
-            sites,
+            len(sites),
             _checkpoint_key(),
             site_audit=False,
         )
-        configs = [config for config in configs if not run_model.is_final(config.out)]
-        with listening(server, Address(LOOPBACK, 0)) as grid:
-            processes.start(configs, grid.address)
-            processes.await_joining(grid)
-            run_app(server, grid)
+        yield server, sites
+
+
+def augmentation_at_sites(run: Path) -> dict[str, list[Quality]]:
+    """Only a simulation can tell. A real site's report stays with it."""
+    return {own.parent.name: read_qualities(own) for own in sorted(run.glob(f"sites/*/{FOLDER}"))}
 
 
 def _lay_out(study_path: Path, split: Split, out: Path, federated: bool) -> None:

@@ -86,11 +86,16 @@ class SiteProcesses:
             time.sleep(POLL_SECONDS)
 
 
-def _site_main(run: SiteRunner, config: SiteConfig, server: Address, threads: int) -> None:
+def begin_as_child(threads: int) -> None:
+    """Ctrl-C is for the parent, which then ends this process."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     threading.Thread(target=_die_with_parent, daemon=True).start()
     torch.set_num_threads(threads)
+
+
+def _site_main(run: SiteRunner, config: SiteConfig, server: Address, threads: int) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    begin_as_child(threads)
     config.out.mkdir(parents=True, exist_ok=True)
     layout = "%(asctime)s %(levelname)s %(message)s"
     logging.basicConfig(filename=config.out / LOG_FILE, level=logging.INFO, format=layout)

@@ -76,6 +76,12 @@ def test_repeating_each_patients_row_does_not_narrow_an_interval():
     assert second == pytest.approx(first)
 
 
+def test_the_interval_of_a_nearly_constant_score_holds_its_auc():
+    wide = binary(600)
+    narrow = Scored(BINARY, READOUT, 0.02 + wide.scores / 1000, wide.labels, wide.patients)
+    assert narrow.estimates(0)["auc"] == wide.estimates(0)["auc"]
+
+
 def test_one_class_leaves_the_auc_undefined():
     scored = Scored(BINARY, READOUT, np.arange(5.0)[:, None], np.zeros((5, 1)), np.arange(5))
     estimates = scored.estimates(0)

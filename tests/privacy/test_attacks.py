@@ -72,7 +72,8 @@ def test_both_attacks_find_the_members_of_an_overfitted_model_and_no_others(tabl
     own, random = model.description, np.random.default_rng(0)
     cohort = replace(cohort, labels={"diabetes": 1.0 * random.integers(2, size=(600, 1))})
     trains = np.arange(600) < 100
-    candidates = Candidates(cohort, trains, own, own.architecture, QUICK, seed=0)
+    start = Network(own.study, own.architecture)
+    candidates = Candidates(cohort, trains, own, own.architecture, start, QUICK, seed=0)
     network, trainer = (
         Network(own.study, own.architecture),
         Trainer(own.study, own.readouts, Device()),

@@ -1,5 +1,6 @@
 """Membership inference: can a model tell the patients that it learnt from from others?"""
 
+import copy
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -21,7 +22,7 @@ from fedmedi.tasks.score_table import CENTRES, tabulate
 from fedmedi.training.device import Device
 from fedmedi.training.examples import Examples
 from fedmedi.training.loop import Trainer
-from fedmedi.training.pooled import train_pooled
+from fedmedi.training.pooled import Schedule, train_pooled
 
 Attack = Literal["loss", "reference"]
 ATTACKS: tuple[Attack, ...] = ("loss", "reference")
@@ -63,6 +64,8 @@ class Candidates:
     """For each patient."""
     statistics: Statistics
     architecture: Architecture
+    start: Network
+    """The network before training."""
     effort: Effort
     seed: int
 
@@ -107,9 +110,8 @@ class Candidates:
         found: list[Mapping[str, Scored]] = []
         for number, half in enumerate(self._halves()):
             parts = self.training_examples.of_patients(half), self._examples.of_patients(~half)
-            network = train_pooled(
-                trainer, self.architecture, *parts, self.effort.rounds, PATIENCE, self.seed + number
-            )
+            network, schedule = copy.deepcopy(self.start), Schedule(self.effort.rounds, PATIENCE)
+            train_pooled(trainer, network, *parts, schedule, self.seed + number)
             found.append(score(network, self._examples, readouts))
         return found
 

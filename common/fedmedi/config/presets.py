@@ -127,6 +127,7 @@ PRESETS = {
         defaults={
             "fundus": {"backbone": "google/vit-base-patch16-224", "width": 768},
             "drugs": {"negatives": 1},
+            "augmentation": {"learning_rate": 1e-4, "steps": 1000, "class_rows": 100_000},
             "training": {
                 "local_epochs": 5,
                 "learning_rate": 1e-4,

@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
+from fedmedi.config.augmentation import TABLE as AUGMENTATION
+from fedmedi.config.augmentation import Augmentation
 from fedmedi.config.drugs import TASK as DRUGS
 from fedmedi.config.drugs import Drugs
 from fedmedi.config.presets import PRESETS, Architecture
@@ -118,6 +120,7 @@ class Study(Settings):
     federation: Federation = Federation()
     split: Shares = Shares()
     privacy: Privacy | None = Field(None, exclude_if=not_)
+    augmentation: Augmentation | None = Field(None, exclude_if=not_)
 
     @classmethod
     def read(cls, path: Path) -> "Study":
@@ -163,6 +166,11 @@ class Study(Settings):
                 "differential privacy does not cover the drug graph, so no epsilon would hold. "
                 "Remove [drugs] or [privacy]."
             )
+        if self.privacy and self.augments:
+            raise ValueError(
+                "differential privacy does not cover the generator of synthetic rows, so no "
+                "epsilon would hold. Remove [augmentation] or [privacy]."
+            )
         for name in self.drugs.exclude if self.drugs else ():
             if name not in self.features and name not in FACTS:
                 raise ValueError(
@@ -183,6 +191,10 @@ class Study(Settings):
     @property
     def architecture(self) -> Architecture:
         return PRESETS[self.model.preset].architecture
+
+    @property
+    def augments(self) -> bool:
+        return bool(self.augmentation and self.augmentation.enabled)
 
     @property
     def modalities(self) -> list[str]:
@@ -222,6 +234,11 @@ class Study(Settings):
             raise InputError(f"{problem}. This model has: {listing(tasks)}.{hint}")
         return name
 
+    def changed(self, **tables: Any) -> "Study":
+        """A checked copy. A table that is given as None goes, and the preset may bring it back."""
+        content = self.model_dump(mode="json", exclude_none=True) | tables
+        return Study.model_validate({key: own for key, own in content.items() if own is not None})
+
     def canonical(self) -> str:
         """The same text for the same settings, whatever the file's order and comments."""
         return json.dumps(self.model_dump(mode="json"), sort_keys=True)
@@ -236,9 +253,10 @@ class Study(Settings):
 
 
 def _with_defaults(content: Any, tables: dict[str, dict[str, Any]]) -> Any:
+    # A preset gives no study a recommender, and a private one no generator.
+    only_if_asked = {DRUGS, *([AUGMENTATION] if content.get("privacy") is not None else [])}
     for table, defaults in tables.items():
-        # Only a study that asks for a recommender gets one.
-        chosen = content.get(table, None if table == DRUGS else {})
+        chosen = content.get(table, None if table in only_if_asked else {})
         if isinstance(chosen, dict):
             content = content | {table: defaults | chosen}
     return content

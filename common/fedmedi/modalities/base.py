@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pydantic import JsonValue
 
-from fedmedi.arrays import Array, Blocks
+from fedmedi.arrays import Array, Blocks, objects
 from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
 from fedmedi.data.folder import SiteFolder
@@ -59,6 +59,8 @@ class Modality(ABC):
     """
 
     title: str
+    is_embedding = False
+    """Its summary is thousands of learnt features, of which trees get the main components."""
 
     def records(self, folder: SiteFolder) -> pd.DataFrame:
         """The ids that this modality's own files name."""
@@ -71,6 +73,10 @@ class Modality(ABC):
     @abstractmethod
     def present(self, study: Study, task: str, values: Array) -> Array:
         """For each record, whether it has anything that the task may see."""
+
+    def absent(self, study: Study, count: int) -> Array:
+        """The values of records that lack this input."""
+        return objects([None] * count)
 
     def parts(self, study: Study, task: str, values: Array) -> set[str]:
         """The encoder's blocks, besides the shared one, that these records train."""
@@ -111,6 +117,10 @@ class Modality(ABC):
 
     @abstractmethod
     def encoder(self, study: Study, architecture: Architecture) -> "Encoder": ...
+
+    def summary(self, study: Study, task: str, inputs: Array) -> Array:
+        """What a feed fetched, as [rows, columns] for a classical model."""
+        return inputs.reshape(len(inputs), -1)
 
     def reconstruction(
         self, preparation: Preparation, encoder: "Encoder", task: str

@@ -61,6 +61,14 @@ class Network(nn.Module):
         # By position, since a task's name need not be a legal name for a module.
         self.heads = nn.ModuleList(self.head_of.values())
 
+    @classmethod
+    def at_start(cls, study: Study, architecture: Architecture) -> "Network":
+        """With any pretrained weights, which may have to be downloaded."""
+        network = cls(study, architecture)
+        for encoder in network.encoder_of.values():
+            encoder.load_pretrained()
+        return network
+
     def forward(self, inputs: Inputs, task: str) -> Fused:
         """From only what the task may see. Every row has at least one of its inputs."""
         encoded = {
@@ -92,10 +100,6 @@ class Network(nn.Module):
             parts += [self.encoder_of[name], fusion.port_of[name]]
         reached = {own for part in parts for own in part.parameters()}
         return {name: own for name, own in self.named_parameters() if own in reached}
-
-    def load_pretrained(self) -> None:
-        for encoder in self.encoder_of.values():
-            encoder.load_pretrained()
 
     def blocks(self) -> dict[str, list[Tensor]]:
         blocks: dict[str, list[Tensor]] = {}

@@ -58,12 +58,18 @@ class Categorical(TaskKind):
         tables = [table for table in self._tables(sums) if table.has_both_classes]
         occurs = true + chosen > 0
         f1 = 2 * confusion.diagonal()[occurs] / (true + chosen)[occurs]
+        hits, is_true = confusion.diagonal(), true > 0
+        margins = np.sqrt(max(0, (rows**2 - true @ true) * (rows**2 - chosen @ chosen)))
+        precisions = np.divide(hits, chosen, out=np.zeros(len(hits)), where=chosen > 0)
         metrics = {
             "auc": ratio(sum(table.auc() for table in tables), len(tables)),
             "calibration_error": ratio(sum(t.calibration_error() for t in tables), len(tables)),
             "loss": ratio(sums[0], rows),
             "accuracy": ratio(confusion.trace(), rows),
+            "sensitivity": ratio((hits[is_true] / true[is_true]).sum(), is_true.sum()),
+            "precision": ratio(precisions.sum(), len(f1)),
             "f1": ratio(f1.sum(), len(f1)),
+            "mcc": ratio(rows * hits.sum() - true @ chosen, margins),
         }
         if self.task.kind == "ordinal":
             distance = np.subtract.outer(np.arange(self.outputs), np.arange(self.outputs)) ** 2

@@ -58,7 +58,9 @@ class Chart:
     y_label: str
     lines: Mapping[str, Points]
     diagonal: bool = False
-    """Both axes then start at zero and are alike. Else x counts rounds."""
+    """Both axes then start at zero and are alike."""
+    counted: bool = True
+    """Whether x takes whole numbers only, as rounds do."""
     marked: float | None = None
     """An x to point out."""
     logarithmic: bool = False
@@ -67,7 +69,7 @@ class Chart:
     def x(self) -> Axis:
         if self.logarithmic:
             return RateAxis.from_lowest(self._lowest_x, 56, 340)
-        return Axis.over(self._values(0), 56, 348, whole=not self.diagonal)
+        return Axis.over(self._values(0), 56, 348, whole=self.counted and not self.diagonal)
 
     @cached_property
     def y(self) -> Axis:

@@ -9,6 +9,7 @@ from fedmedi.web.charts import Chart
 
 MAX_CURVES = 6
 _NAMES = {
+    "accuracy_at_half": "Accuracy at 0.5",
     "auc": "AUC",
     "f1": "F1",
     "mae": "MAE",
@@ -35,6 +36,10 @@ def metric_name(key: str) -> str:
     return _NAMES.get(name, name.replace("_", " ").capitalize()) + (minutes and f", {minutes} min")
 
 
+def is_headline(key: object) -> bool:
+    return bool(_HEADLINE.fullmatch(str(key)))
+
+
 def subgroup_metrics(keys: Iterable[str]) -> list[str]:
     return list(filter(_FOR_SUBGROUPS.fullmatch, keys))
 
@@ -44,7 +49,7 @@ def learning_curve(task: str, rounds: Iterable[Mapping[str, Any]], best: int) ->
     lines: dict[str, list[tuple[float, float]]] = {}
     for record in rounds:
         measured = record["validation"].get(task, {})
-        points = {metric_name(k): v for k, v in measured.items() if _HEADLINE.fullmatch(k)}
+        points = {metric_name(k): v for k, v in measured.items() if is_headline(k)}
         if not measured and task in record["gains"]:
             points = {"Fall in loss": record["gains"][task]}
         for name, value in points.items():

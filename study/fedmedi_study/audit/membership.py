@@ -1,9 +1,11 @@
 """The membership attacks on a model, on the same network trained centrally, and on a control."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 
+from fedmedi.arrays import Array
 from fedmedi.attacks.membership import Candidates, Effort
 from fedmedi.attacks.success import Success, successes
 from fedmedi.data.cohort import Cohort
@@ -11,9 +13,8 @@ from fedmedi.data.labels import labelled
 from fedmedi.models.network import Network
 from fedmedi.saved_model import Description
 from fedmedi.training.device import Device
-from fedmedi.training.examples import Examples
 from fedmedi.training.loop import Trainer
-from fedmedi.training.pooled import train_pooled
+from fedmedi.training.pooled import Schedule, train_pooled
 from fedmedi_study.audit.samples import balanced
 from fedmedi_study.audit.subject import Patients
 
@@ -23,26 +24,13 @@ CONTROL_ROUNDS = 60
 
 def candidates(patients: Patients, effort: Effort) -> Candidates:
     own, cohort = patients.model.description, patients.cohort
-    everyone = Candidates(cohort, patients.is_member, own, own.architecture, effort, own.study.seed)
-    return everyone.sampled()
+    return _candidates(own, cohort, patients.is_member, effort).sampled()
 
 
 def centralised(patients: Patients) -> Network:
     """On the same members, in one place, and with no differential privacy."""
-    own, federation = patients.model.description, patients.model.study.federation
-    training, validation = (
-        _examples(own, patients.cohort.take_patients(patients.parts == part), part == "train")
-        for part in ("train", "validation")
-    )
-    return train_pooled(
-        _trainer(own),
-        own.architecture,
-        training,
-        validation,
-        federation.rounds,
-        federation.patience,
-        own.study.seed,
-    )
+    own = patients.model.description
+    return patients.retrained(_trainer(own), own.study.federation.rounds)
 
 
 def control(patients: Patients, random_labels: bool = True) -> list[Success]:
@@ -58,17 +46,17 @@ def control(patients: Patients, random_labels: bool = True) -> list[Success]:
     for labels in cohort.labels.values() if random_labels else ():
         labels[labelled(labels)] = random.permutation(labels[labelled(labels)])
     is_member = random.permutation(len(cohort.patient_ids)) % 2 == 0
-    few = Candidates(cohort, is_member, own, own.architecture, CONTROL, own.study.seed)
+    few = _candidates(own, cohort, is_member, CONTROL)
     hard = own.study.training.model_copy(update={"local_epochs": 1, "modality_dropout": 0.0})
     trainer = replace(_trainer(own), study=own.study.model_copy(update={"training": hard}))
-    members, rounds = few.training_examples.of_patients(is_member), CONTROL_ROUNDS
-    return successes(
-        few.tables(train_pooled(trainer, own.architecture, members, None, rounds, rounds, 0))
-    )
+    members, network = few.training_examples.of_patients(is_member), copy.deepcopy(few.start)
+    train_pooled(trainer, network, members, None, Schedule(CONTROL_ROUNDS, CONTROL_ROUNDS), 0)
+    return successes(few.tables(network))
 
 
-def _examples(own: Description, cohort: Cohort, training: bool) -> Examples:
-    return Examples.prepare(cohort, own, own.architecture, training=training)
+def _candidates(own: Description, cohort: Cohort, is_member: Array, effort: Effort) -> Candidates:
+    start = Network.at_start(own.study, own.architecture)
+    return Candidates(cohort, is_member, own, own.architecture, start, effort, own.study.seed)
 
 
 def _trainer(own: Description) -> Trainer:

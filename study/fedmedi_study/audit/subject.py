@@ -17,11 +17,13 @@ from fedmedi.data.cohort import Cohort, read_cohort
 from fedmedi.data.holdout import assign_parts, site_parts, stable_fractions
 from fedmedi.errors import InputError
 from fedmedi.model import Model
+from fedmedi.models.network import Network
 from fedmedi.training.device import Device
 from fedmedi.training.examples import Examples
 from fedmedi.training.local import site_trainer
-from fedmedi.training.pooled import train_pooled
-from fedmedi_client.memory import Memory
+from fedmedi.training.loop import Trainer
+from fedmedi.training.pooled import Schedule, train_pooled
+from fedmedi_client.memory import MEMORY_FILE, Memory
 from fedmedi_client.register import Register
 from fedmedi_server.events import Events
 from fedmedi_server.run_folder import METRICS_FILE
@@ -48,6 +50,23 @@ class Patients:
     def is_member(self) -> Array:
         return np.asarray(self.parts == "train")
 
+    def retrained(self, trainer: Trainer, rounds: int) -> Network:
+        """The model's recipe, followed on its members in one place."""
+        own = self.model.description
+        training, validation = (
+            Examples.prepare(
+                self.cohort.take_patients(self.parts == part),
+                own,
+                own.architecture,
+                training=part == "train",
+            )
+            for part in ("train", "validation")
+        )
+        network = Network.at_start(own.study, own.architecture)
+        schedule = Schedule(rounds, own.study.federation.patience)
+        train_pooled(trainer, network, training, validation, schedule, own.study.seed)
+        return network
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -70,7 +89,7 @@ class Subject:
             )
         description, network = saved_model.from_files(saved_model.read_files(run), str(run))
         model = Model(description, network.to(Device.best().kind))
-        if (run / "memory.sqlite").exists():
+        if (run / MEMORY_FILE).exists():
             return cls("site", model, _of_site(model, run, data))
         metrics = _read_metrics(run)
         by_sites = [Success.model_validate(own) for own in metrics.get("membership", [])]
@@ -104,7 +123,7 @@ def _of_simulation(model: Model, run: Path, held_out: list[str], last: list[str]
 
 
 def _of_site(model: Model, run: Path, data: Path | None) -> Patients:
-    register = Register(Memory(run / "memory.sqlite"))
+    register = Register(Memory(run / MEMORY_FILE))
     if not (folder := data or register.folder) or not folder.is_dir():
         raise InputError(f"{folder or run}: the site's patients are not there. Give --data FOLDER.")
     cohort = read_cohort(model.study, folder, under_policy=True)
@@ -135,23 +154,10 @@ def _proxy(model: Model, folders: Sequence[Path]) -> Patients | None:
     if (members := int((parts == "train").sum())) < MIN_PATIENTS:
         return None
     logger.info("Training a proxy on %d of the server's own patients", members)
-    training, validation = (
-        Examples.prepare(
-            cohort, description, description.architecture, training=own == "train"
-        ).of_patients(parts == own)
-        for own in ("train", "validation")
-    )
-    trainer, federation = site_trainer(study, description.readouts, members), study.federation
-    network = train_pooled(
-        trainer,
-        description.architecture,
-        training,
-        validation,
-        description.round,
-        federation.patience,
-        study.seed,
-    )
-    return Patients(replace(model, network=network), cohort, parts, _dealt(study, cohort))
+    trainer = site_trainer(study, description.readouts, members)
+    patients = Patients(model, cohort, parts, _dealt(study, cohort))
+    network = patients.retrained(trainer, description.round)
+    return replace(patients, model=replace(model, network=network))
 
 
 def _dealt(study: Study, cohort: Cohort) -> Array:

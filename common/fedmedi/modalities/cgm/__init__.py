@@ -20,7 +20,14 @@ from fedmedi.modalities.base import Feed, ItemisedModality, Preparation
 from fedmedi.modalities.cgm.export import EVENTS
 from fedmedi.modalities.cgm.reader import exports_by_patient, read_traces, write_trace
 from fedmedi.modalities.cgm.trace import Trace
-from fedmedi.modalities.cgm.windows import STEPS, SUM_UNIT, Scaling, Windows, event_kinds
+from fedmedi.modalities.cgm.windows import (
+    STEPS,
+    SUM_UNIT,
+    Scaling,
+    Windows,
+    event_kinds,
+    summarised,
+)
 
 if TYPE_CHECKING:
     from fedmedi.modalities.census import Census
@@ -150,6 +157,9 @@ class Cgm(ItemisedModality):
         from fedmedi.modalities.cgm.encoder import CgmEncoder
 
         return CgmEncoder(architecture.cgm)
+
+    def summary(self, study: Study, task: str, inputs: Array) -> Array:
+        return summarised(inputs)
 
     def dissect(self, subject: "Subject") -> "Dissection":
         from fedmedi.modalities.cgm.dissection import CgmDissection

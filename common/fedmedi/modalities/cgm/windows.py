@@ -67,6 +67,24 @@ class Windows:
         return glucose, (late == 0) | (gap <= MAX_GAP)
 
 
+def summarised(windows: Array) -> Array:
+    """The last hours step by step, the day by the hour, its spread, the time and recent events."""
+    glucose, change, known = windows[..., 0], windows[..., 1], windows[..., 2]
+    day = np.ma.masked_where(known == 0, glucose)
+    spread = [
+        day.mean(1),
+        day.std(1),
+        day.min(1),
+        day.max(1),
+        np.abs(change).mean(1),
+        known.mean(1),
+    ]
+    events = [windows[:, -steps:, len(SIGNALS) :].sum(axis=1) for steps in (1, 2, 4, 8, 16)]
+    hourly = glucose.reshape(len(windows), -1, 4).mean(axis=2)
+    recent = [glucose[:, -16:], change[:, -8:], windows[:, -1, 3 : len(SIGNALS)]]
+    return np.column_stack([*recent, hourly, *map(np.ma.getdata, spread), *events])
+
+
 def event_kinds(trace: Trace) -> set[str]:
     """Carbohydrates also mark a meal."""
     return {*trace.events, *(["meal"] if "carbs" in trace.events else [])}

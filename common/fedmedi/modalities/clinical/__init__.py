@@ -30,7 +30,7 @@ class Clinical(Modality):
     def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
         needed = _seen(study, tasks)
         columns = folder.patients if folder.allows("clinical") else None
-        values = np.full((len(folder.ids), len(study.features)), np.nan, order="F")
+        values = self.absent(study, len(folder.ids))
         for position, name in enumerate(sorted(study.features)):
             if name in needed and columns is not None:
                 values[: len(columns), position] = own = read_feature(
@@ -42,6 +42,9 @@ class Clinical(Modality):
     def present(self, study: Study, task: str, values: Array) -> Array:
         visible = np.isin(sorted(study.features), study.visible_features(task))
         return np.asarray((~np.isnan(values) & visible).any(axis=1))
+
+    def absent(self, study: Study, count: int) -> Array:
+        return np.full((count, len(study.features)), np.nan, order="F")
 
     def parts(self, study: Study, task: str, values: Array) -> set[str]:
         known = np.array(sorted(study.features))[~np.isnan(values).all(axis=0)]
@@ -97,6 +100,14 @@ class Clinical(Modality):
         from fedmedi.modalities.clinical.encoder import ClinicalEncoder
 
         return ClinicalEncoder(study, architecture.clinical)
+
+    def summary(self, study: Study, task: str, inputs: Array) -> Array:
+        columns, visible = [], study.visible_features(task)
+        for name, own in zip(sorted(study.features), inputs.T, strict=True):
+            if name in visible:
+                count = len(study.features[name].values)
+                columns.append(own[:, None] == np.arange(count) if count > 2 else own[:, None])
+        return np.hstack(columns)
 
     def reconstruction(
         self, preparation: Preparation, encoder: "Encoder", task: str

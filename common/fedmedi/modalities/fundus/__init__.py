@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import JsonValue
 
-from fedmedi.arrays import Array, Blocks, starts
+from fedmedi.arrays import Array, Blocks, objects, starts
 from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
 from fedmedi.data.folder import SiteFolder
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 class Fundus(ItemisedModality):
     title = "Retina photograph"
+    is_embedding = True
 
     def records(self, folder: SiteFolder) -> pd.DataFrame:
         table = image_table(folder)
@@ -47,6 +48,9 @@ class Fundus(ItemisedModality):
 
     def present(self, study: Study, task: str, values: Array) -> Array:
         return np.array([any(map(_stands_for_record, own)) for own in values], dtype=bool)
+
+    def absent(self, study: Study, count: int) -> Array:
+        return objects([[]] * count)
 
     def write(self, study: Study, ids: pd.DataFrame, values: Array, out: Path) -> dict[str, Array]:
         for position, photo in enumerate(_photos(values)):

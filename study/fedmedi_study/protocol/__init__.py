@@ -1,0 +1,1 @@
+"""`fedmedi study`: the federation against baselines and ablations, with statistics."""

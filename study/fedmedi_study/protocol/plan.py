@@ -1,0 +1,121 @@
+"""Which models a study has, and which of the protocol's do not apply to it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from fedmedi.augmentation.rows import class_tasks
+from fedmedi.config.augmentation import Augmentation
+from fedmedi.config.study import Study
+from fedmedi_study.protocol.arm import Arm
+from fedmedi_study.protocol.classical import Boosted, Forest, Linear
+from fedmedi_study.protocol.cnn_lstm import SEQUENCES
+from fedmedi_study.protocol.federated import Federated
+from fedmedi_study.protocol.material import Material
+from fedmedi_study.protocol.networks import Centralised, CnnLstm, SiteAlone
+
+FEDERATED = "Federated"
+CENTRALISED = "Centralised"
+SITE_ALONE = "One site alone"
+WITHOUT_FUSION = "Without fusion"
+NO_INPUT = "No input"
+ENCODERS = {"clinical": "Table", "cgm": "CGM", "fundus": "Retina"}
+_CLASSICAL = {
+    "linear": ("Linear model", Linear),
+    "forest": ("Random forest", Forest),
+    "xgboost": ("XGBoost", Boosted),
+}
+
+
+@dataclass
+class Plan:
+    arms: list[Arm] = field(default_factory=list)
+    encoders: list[Arm] = field(default_factory=list)
+    """Those of the arms that have one encoder."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """By title, why."""
+
+    @classmethod
+    def of(cls, material: Material) -> "Plan":
+        study, plan = material.study, cls()
+        pooled = study.changed(privacy=None, augmentation=_augmentation(study, study.augments))
+        plan.arms += [
+            Federated("federated", FEDERATED, study),
+            Centralised("centralised", CENTRALISED, pooled),
+        ]
+        plan._add_ablations(study)
+        plan._add_encoders(material)
+        plan._add_baselines(study)
+        plan.arms += [
+            SiteAlone(site, SITE_ALONE, pooled, site) for site in material.sites_with(study.tasks)
+        ]
+        return plan
+
+    def _add_ablations(self, study: Study) -> None:
+        title = "Without diffusion" if study.augments else "With diffusion"
+        if study.privacy:
+            self.left_out[title] = "differential privacy does not cover the generator"
+        elif not class_tasks(study):
+            self.left_out[title] = "no task classifies tables"
+        else:
+            switched = study.changed(augmentation=_augmentation(study, not study.augments))
+            self.arms.append(Federated("diffusion", title, switched))
+        title = "Without recommender"
+        if study.drugs and study.predicted_tasks:
+            self.arms.append(Federated("recommender", title, _only(study, study.predicted_tasks)))
+        else:
+            self.left_out[title] = (
+                "the study has no other task" if study.drugs else "the study has no [drugs]"
+            )
+
+    def _add_encoders(self, material: Material) -> None:
+        study = material.study
+        fused = [name for name in study.predicted_tasks if len(set(study.tasks[name].inputs)) > 1]
+        if not fused:
+            why = "no task has two inputs, so the federated model is each task's one encoder"
+            self.left_out[f"{WITHOUT_FUSION}, and each encoder alone"] = why
+        for modality in study.modalities:
+            title = f"{ENCODERS.get(modality, modality)} encoder alone"
+            able = [
+                name
+                for name in fused
+                if modality in study.tasks[name].inputs
+                and study.tasks[name].asked_of in (None, modality)
+            ]
+            if not able:
+                continue
+            seen = material.under(_only(study, able, modality))
+            enough = max(3, study.federation.min_sites)
+            if held := [name for name in able if len(seen.sites_with([name])) >= enough]:
+                self.encoders.append(
+                    Federated(f"{modality}-alone", title, _only(study, held, modality))
+                )
+            else:
+                self.left_out[title] = f"fewer than {enough} sites have labelled patients with it"
+        self.arms += self.encoders
+
+    def _add_baselines(self, study: Study) -> None:
+        """They read the compact preset's inputs, which are the better ones and need no GPU."""
+        plain = study.changed(
+            model=None, training=None, federation=None, privacy=None, augmentation=None
+        )
+        for name, (title, kind) in _CLASSICAL.items():
+            for place, task in enumerate(sorted(study.tasks), 1):
+                self.arms.append(kind(f"{name}-{place}", title, _only(plain, [task])))
+        if able := [own for own in study.predicted_tasks if SEQUENCES & {*study.tasks[own].inputs}]:
+            self.arms.append(CnnLstm("cnn-lstm", "CNN-LSTM", _only(plain, able)))
+        else:
+            self.left_out["CNN-LSTM"] = "no task reads a table or glucose"
+
+
+def _augmentation(study: Study, enabled: bool) -> dict[str, Any]:
+    return (study.augmentation or Augmentation()).model_dump() | {"enabled": enabled}
+
+
+def _only(study: Study, tasks: list[str], modality: str | None = None) -> Study:
+    kept = {name: study.tasks[name].model_dump(exclude_none=True) for name in tasks}
+    for name, own in kept.items() if modality else ():
+        own["inputs"] = [modality]
+        if not study.tasks[name].asked_of:
+            own["per"] = "patient"
+    has_drugs = any(name not in study.predicted_tasks for name in tasks)
+    return study.changed(tasks=kept, **({} if has_drugs else {"drugs": None}))
