@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def augment(study_path: Path, folder: Path, out: Path, task: str | None) -> list
         logger.warning("The study's differential privacy does not cover synthetic rows.")
     cohort = read_cohort(_tables_only(study, tasks), folder)
     cohort.report.log()
-    parts, batches, effects = assign_parts(study, cohort.patient_ids, "central"), [], {}
+    parts = assign_parts(study, cohort.patient_ids, "central")
+    batches, effects = list[Batch](), dict[str, Effect]()
     for name in tasks:
         own = replace(cohort, study=_tables_only(study, [name]), labels={name: cohort.labels[name]})
         training, validation = (own.take_patients(parts == p) for p in ("train", "validation"))
@@ -55,7 +57,7 @@ def augment(study_path: Path, folder: Path, out: Path, task: str | None) -> list
         )
         if len(batch.accepted) and labelled(validation.labels[name]).any():
             logger.info("Task %r: training with and without the rows", name)
-            effects[name] = effect(training, validation, name, batch.accepted)
+            effects |= effect(training, validation, validation, name, {name: batch.accepted})
     with new_folder(out) as draft:
         write_report(study, batches, draft, effects)
         for batch in (own for own in batches if len(own.accepted)):
@@ -63,17 +65,24 @@ def augment(study_path: Path, folder: Path, out: Path, task: str | None) -> list
     return [own.quality for own in batches]
 
 
-def effect(training: Cohort, held_out: Cohort, task: str, synthetic: Rows) -> Effect:
-    """The study's network with these rows, less the same without."""
-    study, found = training.study, []
+def effect(
+    training: Cohort, validation: Cohort, held_out: Cohort, task: str, batches: Mapping[str, Rows]
+) -> dict[str, Effect]:
+    """The study's network with each batch of rows, less the same without."""
+    study = training.study
     fitted = statistics.fit(study, statistics.count(study, training))
     examples = Examples.prepare(held_out, fitted, study.architecture)
-    for rows in ({}, {task: synthetic}):
-        train(
-            network := Network.at_start(study, study.architecture), training, held_out, fitted, rows
-        )
-        found.append(Figures.of([score(network, examples, fitted.readouts)[task]]))
-    before, after = found
+
+    def figures(synthetic: Mapping[str, Rows]) -> Figures:
+        network = Network.at_start(study, study.architecture)
+        train(network, training, validation, fitted, synthetic)
+        return Figures.of([score(network, examples, fitted.readouts)[task]])
+
+    before = figures({})
+    return {name: _change(before, figures({task: rows})) for name, rows in batches.items()}
+
+
+def _change(before: Figures, after: Figures) -> Effect:
     return [
         {
             "metric": metric_name(str(metric)),

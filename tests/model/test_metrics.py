@@ -100,6 +100,9 @@ def test_ordinal_metrics():
         "auc": reference.roc_auc_score(truth, risk, multi_class="ovr"),
         "loss": reference.log_loss(truth, risk),
         "f1": reference.f1_score(truth, grade, average="macro"),
+        "sensitivity": reference.recall_score(truth, grade, average="macro"),
+        "precision": reference.precision_score(truth, grade, average="macro"),
+        "mcc": reference.matthews_corrcoef(truth, grade),
         "quadratic_kappa": reference.cohen_kappa_score(truth, grade, weights="quadratic"),
     }
     assert {name: found[name] for name in expected} == pytest.approx(expected)

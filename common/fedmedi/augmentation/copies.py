@@ -6,13 +6,13 @@ import torch
 from fedmedi.arrays import Array
 from fedmedi.augmentation.rows import Rows
 
-NEARNESS = 0.5
-"""A copy is less than this share as far from one patient as from any other."""
+NEAR, COPY = 0.5, 0.2
+"""How far a row is from one patient, as a share of how far it is from any other."""
 _ROUNDING = 1e-4
 _DISTANCES_AT_ONCE = 2**21
 
 
-def copies(rows: Rows, real: Rows) -> Array:
+def copies(rows: Rows, real: Rows, nearness: float = COPY) -> Array:
     """For each row. It is not compared with its own patient, if it has one.
 
     Answers that several patients share are nobody's, so a survey's common rows are no copies.
@@ -30,7 +30,7 @@ def copies(rows: Rows, real: Rows) -> Array:
         first = squares[np.arange(len(points)), nearest] + offset
         squares[real.patients[nearest, None] == real.patients] = np.inf
         second = squares.min(axis=1) + offset
-        found.append(torch.from_numpy(first + _ROUNDING < NEARNESS**2 * second))
+        found.append(torch.from_numpy(first + _ROUNDING < nearness**2 * second))
     return torch.cat(found).numpy()
 
 

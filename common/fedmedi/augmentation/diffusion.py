@@ -15,6 +15,8 @@ WIDTH = 128
 DROPOUT = 0.1
 _FREQUENCIES = 16
 _CELL_SCALE = 2.0
+_PAIR_SCALE = 3.0
+"""Without it, the published learning rate stops early with correlations half learnt."""
 _MAX_LOGIT = 15.0
 _MIN_KEPT = 1e-4
 
@@ -49,8 +51,8 @@ class Diffusion(nn.Module):
         size = numbers + sum(sizes)
         own = torch.block_diag(torch.eye(numbers), self.belongs @ self.belongs.T)
         self.register_buffer("unrelated", 1 - own)
-        # The direct effect of one feature on another, which the layers would be slow to learn.
-        self.pairs = nn.Parameter(torch.zeros(size, size))
+        # One feature's direct effect on another in each class, which layers are slow to learn.
+        self.pairs = nn.Parameter(torch.zeros(len(seen), size, size))
         self.rows_in, self.time_in = nn.Linear(size, WIDTH), nn.Linear(2 * _FREQUENCIES, WIDTH)
         self.class_in = nn.Embedding(len(seen), WIDTH, _weight=torch.zeros(len(seen), WIDTH))
         self.layers = nn.Sequential(
@@ -106,7 +108,9 @@ class Diffusion(nn.Module):
         usual, kept = self.usual[classes], self.kept[step, None]
         row = torch.cat([numbers, _CELL_SCALE * (cells - usual)], dim=1)
         output = self.layers(self.rows_in(row) + condition)
-        output = output + kept.sqrt() * (row @ (self.pairs * self.unrelated))
+        for own in torch.as_tensor(classes).unique():
+            strength = _PAIR_SCALE * kept.sqrt() * (own == classes).to(kept)[..., None]
+            output = output + strength * (row @ (self.pairs[own] * self.unrelated))
         odds = (_CELL_SCALE * output[:, self.numbers :]).clamp(-_MAX_LOGIT, _MAX_LOGIT).exp()
         return (1 - kept).sqrt() * output[:, : self.numbers], self._normalised(usual * odds)
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from scipy.special import rel_entr
 
 from fedmedi.arrays import Array
-from fedmedi.augmentation.copies import copies
+from fedmedi.augmentation.copies import NEAR, copies
 from fedmedi.augmentation.rows import Rows
 from fedmedi.config.study import Feature
 from fedmedi.errors import listing
@@ -96,8 +96,9 @@ def _check(
 ) -> ClassCheck:
     theirs, ours = (own.of_class(position).sample(TEST_ROWS, random) for own in (real, batch))
     pair, gap, p = _widest_gap(theirs, ours, (_PERMUTATIONS + 1) * classes - 1, random)
-    copied, usual = copies(ours, real), copies(theirs, real)
-    counts = [[own.sum(), (~own).sum()] for own in (copied, usual)]
+    copied, usual = copies(ours, real, NEAR), copies(theirs, real, NEAR)
+    # Real patients are near each other in pairs, so they count as half as many.
+    counts = [[copied.sum(), (~copied).sum()], [(usual.sum() + 1) // 2, (~usual).sum() // 2]]
     return ClassCheck(
         position=position,
         real_rows=len(theirs),

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from fedmedi.arrays import Array
+from fedmedi.assessment import MIN_PATIENTS
 from fedmedi.data.labels import labelled
 from fedmedi.data.tables import Header, read_table
 from fedmedi.evaluation import Scored
@@ -103,7 +104,7 @@ def _entry(source: Source, scope: Scope, model: Model, federated: Model) -> Entr
         return Figures.of([own.take(cases) for own in seeds])
 
     home = shared & (ids.map(_homes(source)) == model.site).to_numpy()
-    is_home = scope == Scope(scope.task, "test") and home.any()
+    is_home = scope == Scope(scope.task, "test") and ids[home].nunique() >= MIN_PATIENTS
     return Entry(
         model,
         figures(ours, shared),

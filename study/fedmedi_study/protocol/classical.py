@@ -21,6 +21,7 @@ from fedmedi_study.protocol.arm import Arm, Outcome, Setting, grid
 from fedmedi_study.protocol.material import Material
 from fedmedi_study.protocol.summaries import flat_tables
 
+NUMBERS = ("regression", "forecast")
 TREES, TREE_ROWS = 200, 25_000
 _LEAST_SHARE = 1e-4
 
@@ -52,7 +53,7 @@ class Classical(Arm):
         columns = []
         for place in range(1 if isinstance(kind, Categorical) else kind.outputs):
             truths = [own[:, place] for own in labels]
-            if kind.task.kind in ("regression", "forecast"):
+            if kind.task.kind in NUMBERS:
                 columns.append(self._numbers(tables, truths, seed, setting))
             elif isinstance(kind, Categorical):
                 shares = self._shares(tables, truths, kind.outputs, seed, setting)

@@ -21,14 +21,16 @@ class CnnLstmEncoder(Encoder):
             nn.Conv1d(channels, hidden, 5, padding=2), nn.ReLU(), nn.MaxPool1d(pool, ceil_mode=True)
         )
         self.memory = nn.LSTM(hidden, hidden, batch_first=True)
-        self.out = nn.Sequential(nn.Dropout(dropout), nn.Linear(hidden, usual.width))
+        self.out = nn.Sequential(nn.Dropout(dropout), nn.Linear(2 * hidden, usual.width))
 
     def embed(self, inputs: Tensor, task: str) -> Tensor:
         return self.usual.embed(inputs, task)
 
     def mix(self, embedded: Tensor, task: str) -> Tokens:
         states, _ = self.memory(self.convolution(embedded.mT).mT)
-        return Tokens.all_present(self.out(states[:, -1:]))
+        # The last state alone has forgotten most of a table's first features.
+        pooled = torch.cat([states[:, -1], states.mean(dim=1)], dim=1)
+        return Tokens.all_present(self.out(pooled)[:, None])
 
 
 def replace_encoders(network: Network, study: Study, hidden: int, dropout: float) -> None:

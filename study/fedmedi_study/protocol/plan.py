@@ -7,7 +7,7 @@ from fedmedi.augmentation.rows import class_tasks
 from fedmedi.config.augmentation import Augmentation
 from fedmedi.config.study import Study
 from fedmedi_study.protocol.arm import Arm
-from fedmedi_study.protocol.classical import Boosted, Forest, Linear
+from fedmedi_study.protocol.classical import NUMBERS, Boosted, Forest, Linear
 from fedmedi_study.protocol.cnn_lstm import SEQUENCES
 from fedmedi_study.protocol.federated import Federated
 from fedmedi_study.protocol.material import Material
@@ -20,7 +20,7 @@ WITHOUT_FUSION = "Without fusion"
 NO_INPUT = "No input"
 ENCODERS = {"clinical": "Table", "cgm": "CGM", "fundus": "Retina"}
 _CLASSICAL = {
-    "linear": ("Linear model", Linear),
+    "linear": ("Logistic regression", Linear),
     "forest": ("Random forest", Forest),
     "xgboost": ("XGBoost", Boosted),
 }
@@ -100,7 +100,9 @@ class Plan:
         )
         for name, (title, kind) in _CLASSICAL.items():
             for place, task in enumerate(sorted(study.tasks), 1):
-                self.arms.append(kind(f"{name}-{place}", title, _only(plain, [task])))
+                is_ridge = kind is Linear and study.tasks[task].kind in NUMBERS
+                own = "Ridge regression" if is_ridge else title
+                self.arms.append(kind(f"{name}-{place}", own, _only(plain, [task])))
         if able := [own for own in study.predicted_tasks if SEQUENCES & {*study.tasks[own].inputs}]:
             self.arms.append(CnnLstm("cnn-lstm", "CNN-LSTM", _only(plain, able)))
         else:
