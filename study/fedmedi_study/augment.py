@@ -34,9 +34,8 @@ logger = logging.getLogger(__name__)
 def augment(study_path: Path, folder: Path, out: Path, task: str | None) -> list[Quality]:
     study = Study.read(study_path)
     require_unused(out)
-    tasks = [
-        own for own in class_tasks(study) if own == (task and study.choose_task(task)) or not task
-    ]
+    asked = [study.choose_task(task)] if task else study.tasks
+    tasks = [own for own in class_tasks(study) if own in asked]
     if not tasks:
         raise InputError(
             f"{study_path}: synthetic rows need a binary, multiclass or ordinal task that reads "

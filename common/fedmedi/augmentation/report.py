@@ -112,7 +112,7 @@ def write_report(
 
 
 def read_qualities(folder: Path) -> list[Quality]:
-    """None if no report is there."""
+    """Empty if no report is there."""
     path = folder / QUALITY_FILE
     tasks = json.loads(path.read_bytes())["tasks"] if path.exists() else []
     return [Quality.model_validate(own) for own in tasks]

@@ -1,6 +1,5 @@
 """Each model beside the federated one, on the cases that both can answer."""
 
-import json
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -15,7 +14,7 @@ from fedmedi.assessment import MIN_PATIENTS
 from fedmedi.data.labels import labelled
 from fedmedi.data.tables import Header, read_table
 from fedmedi.evaluation import Scored
-from fedmedi.importers.collection import CREDITS_FILE
+from fedmedi.importers.collection import CREDITS_FILE, Collection
 from fedmedi_study.protocol.figures import Figures
 from fedmedi_study.protocol.jobs import Job
 from fedmedi_study.protocol.material import Material, Outputs, Source, read_material
@@ -67,8 +66,7 @@ def analyse(
 
 
 def _scopes(material: Material, folder: Path) -> Iterator[Scope]:
-    credits = folder / CREDITS_FILE
-    datasets = json.loads(credits.read_bytes())["datasets"] if credits.exists() else {}
+    datasets = Collection.open(folder, "").credits if (folder / CREDITS_FILE).exists() else {}
     for task in material.study.tasks:
         yield Scope(task, "test")
         ids = material.case_ids("test", task)

@@ -24,6 +24,7 @@ class Facts(BaseModel):
     setting: Setting = {}
     seconds: float = 0.0
     """Of one processor core."""
+    versions: str = ""
     course: Course = []
     traffic: dict[str, int] = {}
     augmentation: dict[str, list[Quality]] = {}

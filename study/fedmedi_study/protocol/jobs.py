@@ -12,6 +12,7 @@ from fedmedi.data.labels import labelled
 from fedmedi.errors import FedMediError, InputError
 from fedmedi.files import write_atomically
 from fedmedi_study.protocol.arm import Arm, Facts, Outcome, Setting
+from fedmedi_study.protocol.manifest import main_versions
 from fedmedi_study.protocol.material import Source, read_material
 
 
@@ -43,6 +44,7 @@ class Job:
             raise type(error)(f"{self}: {error}") from None
         facts, outputs = outcome.facts, outcome.outputs
         facts.setting, facts.seconds = self.setting, time.process_time() - began
+        facts.versions = main_versions()
         if self.trial is not None:
             scored = [material.scored(outputs, *key) for key in outputs]
             facts.loss = sum(own.take(labelled(own.scores)).loss() for own in scored)

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Literal
@@ -16,7 +17,33 @@ from fedmedi.config.study import Study
 from fedmedi.files import visible_files
 
 MANIFEST_FILE = "manifest.json"
+_MAIN_PACKAGES = (
+    "fedmediformer",
+    "python",
+    "flwr",
+    "torch",
+    "scikit-learn",
+    "xgboost",
+    "xgboost-cpu",
+)
 _INPUTS = re.compile(r"(patients|fundus|medications|allergies|formulary)\..+|site\.toml|cgm", re.I)
+
+
+def _hardware() -> dict[str, str]:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return {
+        "system": platform.platform(),
+        "processor": str(torch.cpu.get_capabilities().get("cpu_name", platform.machine())),
+        "cores": str(os.cpu_count()),
+        "memory": f"{memory / 2**30:.0f} GiB",
+        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else "none",
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    installed = {own.name.lower(): own.version for own in distributions()}
+    return {"python": platform.python_version(), **dict(sorted(installed.items()))}
 
 
 class Options(BaseModel):
@@ -37,8 +64,15 @@ class Manifest(BaseModel):
     patients: dict[str, int]
     left_out: dict[str, str]
     caveats: list[str]
-    hardware: dict[str, str] = Field(default_factory=lambda: _hardware())
-    versions: dict[str, str] = Field(default_factory=lambda: _versions())
+    trained_with: list[str]
+    """There are several if the study was resumed after an upgrade."""
+    hardware: dict[str, str] = Field(default_factory=_hardware)
+    versions: dict[str, str] = Field(default_factory=_versions)
+
+
+def main_versions() -> str:
+    installed = _versions()
+    return ", ".join(f"{name} {installed[name]}" for name in _MAIN_PACKAGES if name in installed)
 
 
 def input_hashes(folder: Path) -> dict[str, str]:
@@ -57,19 +91,3 @@ def content_hash(path: Path) -> str:
         return hashlib.sha256("".join(lines).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _hardware() -> dict[str, str]:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return {
-        "system": platform.platform(),
-        "processor": str(torch.cpu.get_capabilities().get("cpu_name", platform.machine())),
-        "cores": str(os.cpu_count()),
-        "memory": f"{memory / 2**30:.0f} GiB",
-        "gpu": torch.cuda.get_device_name() if torch.cuda.is_available() else "none",
-    }
-
-
-def _versions() -> dict[str, str]:
-    installed = {own.name.lower(): own.version for own in distributions()}
-    return {"python": platform.python_version(), **dict(sorted(installed.items()))}

@@ -42,7 +42,7 @@ class Plan:
             Federated("federated", FEDERATED, study),
             Centralised("centralised", CENTRALISED, pooled),
         ]
-        plan._add_ablations(study)
+        plan._add_ablations(material)
         plan._add_encoders(material)
         plan._add_baselines(study)
         plan.arms += [
@@ -50,7 +50,8 @@ class Plan:
         ]
         return plan
 
-    def _add_ablations(self, study: Study) -> None:
+    def _add_ablations(self, material: Material) -> None:
+        study = material.study
         title = "Without diffusion" if study.augments else "With diffusion"
         if study.privacy:
             self.left_out[title] = "differential privacy does not cover the generator"
@@ -60,12 +61,12 @@ class Plan:
             switched = study.changed(augmentation=_augmentation(study, not study.augments))
             self.arms.append(Federated("diffusion", title, switched))
         title = "Without recommender"
-        if study.drugs and study.predicted_tasks:
-            self.arms.append(Federated("recommender", title, _only(study, study.predicted_tasks)))
+        if not study.drugs:
+            self.left_out[title] = "the study has no [drugs]"
+        elif len(material.sites_with(study.predicted_tasks)) < study.federation.min_sites:
+            self.left_out[title] = "too few sites have another task"
         else:
-            self.left_out[title] = (
-                "the study has no other task" if study.drugs else "the study has no [drugs]"
-            )
+            self.arms.append(Federated("recommender", title, _only(study, study.predicted_tasks)))
 
     def _add_encoders(self, material: Material) -> None:
         study = material.study
@@ -84,7 +85,7 @@ class Plan:
             if not able:
                 continue
             seen = material.under(_only(study, able, modality))
-            enough = max(3, study.federation.min_sites)
+            enough = study.federation.min_sites
             if held := [name for name in able if len(seen.sites_with([name])) >= enough]:
                 self.encoders.append(
                     Federated(f"{modality}-alone", title, _only(study, held, modality))

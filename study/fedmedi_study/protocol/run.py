@@ -99,6 +99,7 @@ def _compare(
         patients={part: len(own.patient_ids) for part, own in parts.items()},
         left_out=plan.left_out,
         caveats=[f"{job}: {text}" for job in jobs for text in job.outcome().facts.caveats],
+        trained_with=sorted({own.outcome().facts.versions for own in (*all_trials, *jobs)}),
     )
     write_report(source.out, manifest, tables)
     return manifest, tables

@@ -48,6 +48,10 @@ class Progress:
                 self._note(job)
         if done := self._total - len(self._left):
             logger.info("Resuming: %d of %d jobs are done", done, self._total)
+        else:
+            logger.info(
+                "%d jobs: %d at a time", self._total, cores, extra={"progress": (0, self._total)}
+            )
 
     def run(self, pool: Executor, jobs: Sequence[Job]) -> None:
         running = {pool.submit(own.run): own for own in jobs if own.path in self._left}
