@@ -46,7 +46,7 @@ def shuffled(bench):
         )
         return table.assign(**{name: table[name].to_numpy()[order] for name in labels})
 
-    return with_patients(bench.imported("nhanes"), "shuffled", shuffle), "--seeds", 2, "--trials", 2
+    return with_patients(bench.imported("nhanes"), "shuffled", shuffle), "--seeds", 1, "--trials", 2
 
 
 PARTS = {
