@@ -22,6 +22,7 @@ from fedmedi_study.protocol.material import CHOOSING_CASES, Material, thinned
 
 PATIENCE = 5
 """An epoch of all patients is many more steps than a round."""
+LSTM_PATIENCE = 25
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,11 @@ class Centralised(Arm):
         cohort, validation = self._patients(material)
         batches = balance_all(cohort, seed) if study.augments else {}
         rows = {task: own.accepted for task, own in batches.items() if len(own.accepted)}
-        course = train(network, cohort, validation, fitted, rows, self._patience)
+        course = train(network, cohort, validation, fitted, rows, self._patience(cohort))
         tasks = [task for task in self.tasks if labelled(cohort.labels[task]).any()]
         return Outcome(material.outputs(network, fitted, tasks), Facts(course=course))
 
-    @property
-    def _patience(self) -> int:
+    def _patience(self, cohort: Cohort) -> int:
         return min(PATIENCE, self.study.federation.patience)
 
     def _network(self, material: Material, fitted: Statistics, setting: Setting) -> Network:
@@ -61,6 +61,11 @@ class CnnLstm(Centralised):
     @property
     def settings(self) -> list[Setting]:
         return grid(learning_rate=[0.01, 0.003, 0.03], hidden=[32, 16, 64], dropout=[0.1, 0.3])
+
+    def _patience(self, cohort: Cohort) -> int:
+        """An LSTM gains nothing in its first hundred steps, which a small table takes long over."""
+        cases = max(labelled(own).sum() for own in cohort.labels.values())
+        return max(PATIENCE, int(min(LSTM_PATIENCE, 75_000 / cases)))
 
     def _network(self, material: Material, fitted: Statistics, setting: Setting) -> Network:
         network = super()._network(material, fitted, setting)
@@ -78,8 +83,7 @@ class SiteAlone(Centralised):
     def settings(self) -> list[Setting]:
         return []
 
-    @property
-    def _patience(self) -> int:
+    def _patience(self, cohort: Cohort) -> int:
         return self.study.federation.patience
 
     def _patients(self, material: Material) -> tuple[Cohort, Cohort]:
