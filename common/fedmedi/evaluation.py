@@ -113,7 +113,8 @@ def estimates(
 def bootstrap_estimate(value: float, draws: Array, units: int) -> Estimate:
     """`units` is how many patients, or other independent units, were resampled."""
     found, defined = Estimate(value=None if np.isnan(value) else value), draws[~np.isnan(draws)]
-    if len(defined) and units >= MIN_INTERVAL_PATIENTS:
+    # With a handful of events, the draws that lose them all could fill a whole tail.
+    if len(defined) > 0.975 * len(draws) and units >= MIN_INTERVAL_PATIENTS:
         # The usual interpolation gives too narrow an interval from few draws.
         found.low, found.high = np.quantile(defined, [0.025, 0.975], method="weibull").tolist()
     return found

@@ -34,12 +34,12 @@ logger = logging.getLogger(__name__)
 def augment(study_path: Path, folder: Path, out: Path, task: str | None) -> list[Quality]:
     study = Study.read(study_path)
     require_unused(out)
-    asked = [study.choose_task(task)] if task else study.tasks
-    tasks = [own for own in class_tasks(study) if own in asked]
+    tasks = [own for own in class_tasks(study) if task in (None, own)]
     if not tasks:
         raise InputError(
-            f"{study_path}: synthetic rows need a binary, multiclass or ordinal task that reads "
-            f"the table. This study has: {listing(class_tasks(study)) or 'none'}."
+            f"{study_path}: {f'{task!r} is no' if task else 'has no'} binary, multiclass or "
+            "ordinal task that reads the table. Those that are: "
+            f"{listing(class_tasks(study)) or 'none'}."
         )
     if study.privacy:
         logger.warning("The study's differential privacy does not cover synthetic rows.")
@@ -119,4 +119,4 @@ def _table(study: Study, batch: Batch) -> pd.DataFrame:
     }
     labels = label_cells(study, {batch.quality.task: rows.classes[:, None].astype(float)})
     ids = np.char.add("synthetic-", np.arange(1, len(rows) + 1).astype(str))
-    return pd.DataFrame({"patient_id": ids, **cells, **labels})
+    return pd.DataFrame({"patient_id": ids, **cells, **labels}).convert_dtypes()

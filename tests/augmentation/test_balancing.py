@@ -177,5 +177,5 @@ def test_the_command_writes_rows_that_read_back_and_a_report(hostile, tmp_path, 
 def test_the_command_refuses_a_task_without_classes(multimodal, tmp_path, capsys):
     given = (multimodal.data / "study.toml", multimodal.data, "--task", "glucose")
     done = fedmedi_here(capsys, "augment", *given, "--out", tmp_path / "out")
-    assert (done.status, "This study has: diabetes." in done.err) == (2, True)
+    assert (done.status, "Those that are: diabetes." in done.err) == (2, True)
     assert not (tmp_path / "out").exists()

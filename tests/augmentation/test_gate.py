@@ -34,6 +34,19 @@ def test_other_patients_pass_whatever_the_number_of_features():
     assert sum(map(bool, found)) <= 2
 
 
+def test_a_few_dozen_other_patients_pass():
+    features, random = {f"x{n}": Feature() for n in range(20)}, np.random.default_rng(0)
+    assert not objections(
+        table(features, random.normal(size=(190, 20))), random.normal(size=(40, 20))
+    )
+
+
+def test_a_patient_with_many_records_counts_once():
+    features, random = {f"x{n}": Feature() for n in range(12)}, np.random.default_rng(0)
+    real = table(features, random.normal(size=(100, 12))).take(np.arange(100).repeat(5))
+    assert not objections(real, random.normal(size=(500, 12)))
+
+
 def test_a_harmless_difference_passes_however_many_rows_there_are():
     random = np.random.default_rng(0)
     real, drawn = random.normal(size=(20_000, 2)), random.normal(0.05, size=(20_000, 2))

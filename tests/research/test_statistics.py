@@ -75,6 +75,14 @@ def test_the_paired_interval_of_two_aucs_is_delongs():
     assert found.difference.high - found.difference.low == pytest.approx(2 * 1.96 * error, rel=0.1)
 
 
+def test_one_event_gives_no_interval_and_no_test():
+    labels = np.eye(30)[0]
+    best, blind = (Figures.of([scored(own, labels)]) for own in (labels, 0 * labels))
+    found = best.against(blind, "auc")[1]
+    assert (found.difference.value, found.difference.low, found.p) == (0.5, None, None)
+    assert scored(labels, labels).estimates(0)["auc"].low is None
+
+
 def test_an_interval_widens_with_the_spread_of_the_seeds():
     random = np.random.default_rng(0)
     labels, noise = (random.random(2000) < 0.5).astype(float), random.normal(size=2000)

@@ -155,6 +155,10 @@ def test_other_inputs_are_not_mixed_into_a_study(done, data, capsys, tmp_path):
     assert (refused.status, "other patients or other options" in refused.err) == (2, True)
     refused = fedmedi_here(capsys, *line, tmp_path / "new", "--external", done / "split" / "test")
     assert (refused.status, "no external cohort" in refused.err) == (2, True)
+    renamed = pd.read_csv(data / "patients.csv").tail(50).assign(patient_id=range(50))
+    write_table(renamed, tmp_path / "renamed" / "patients.csv")
+    refused = fedmedi_here(capsys, *line, tmp_path / "new", "--external", tmp_path / "renamed")
+    assert (refused.status, "50 rows equal rows of the study's own" in refused.err) == (2, True)
     assert not (tmp_path / "new").exists()
 
 
@@ -211,4 +215,7 @@ def test_the_page_and_the_latex_keep_names_as_text(every_input, done, browser):
     [row] = table(done, "metrics", model="XGBoost", part="test", metric="auc").itertuples()
     shown = f"{row.mean:.3f} ± {row.sd:.3f}"
     assert any(own.startswith("XGBoost") and shown in own for own in texts(browser, ".metrics tr"))
-    assert shown in (done / "tables" / "1-diabetes-test-metrics.tex").read_text()
+    assert (
+        shown.replace("±", r"$\pm$")
+        in (done / "tables" / "1-diabetes-test-metrics.tex").read_text()
+    )

@@ -19,7 +19,8 @@ ALPHA = 0.05
 MAX_DIVERGENCE = 0.10
 FURTHER_ALPHA = 0.01
 """Of the tests for dependence and for copies."""
-BINS = 10
+BINS, BIN_ROWS = 10, 20
+"""Few rows get fewer bins, or chance alone would pass the divergence's limit."""
 _PERMUTATIONS = 199
 
 
@@ -95,6 +96,8 @@ def _check(
     real: Rows, batch: Rows, position: int, classes: int, random: np.random.Generator
 ) -> ClassCheck:
     theirs, ours = (own.of_class(position).sample(TEST_ROWS, random) for own in (real, batch))
+    # The tests take rows as independent, which one patient's records are not.
+    theirs = theirs.take(np.sort(np.unique(theirs.patients, return_index=True)[1]))
     pair, gap, p = _widest_gap(theirs, ours, (_PERMUTATIONS + 1) * classes - 1, random)
     copied, usual = copies(ours, real, NEAR), copies(theirs, real, NEAR)
     # Real patients are near each other in pairs, so they count as half as many.
@@ -124,7 +127,8 @@ def _compare(name: str, feature: Feature, real: Array, drawn: Array) -> FeatureC
     wasserstein = None
     if not feature.values and len(known) and len(made):
         wasserstein = scipy.stats.wasserstein_distance(known, made) / (known.std() or 1)
-    first, second = (_shares(feature, known, own) for own in (real, drawn))
+    count = int(np.clip(min(len(real), len(drawn)) // BIN_ROWS, 2, BINS))
+    first, second = (_shares(feature, known, own, count) for own in (real, drawn))
     middle = (first + second) / 2
     return FeatureCheck(
         feature=name,
@@ -135,15 +139,15 @@ def _compare(name: str, feature: Feature, real: Array, drawn: Array) -> FeatureC
     )
 
 
-def _shares(feature: Feature, real: Array, values: Array) -> Array:
-    """By tenths of the real numbers, or by the commonest categories and the rest; then missing."""
+def _shares(feature: Feature, real: Array, values: Array, count: int) -> Array:
+    """By quantiles of the real numbers, or by the commonest categories and the rest; then missing."""
     if feature.values:
-        common = np.argsort(-np.bincount(real.astype(int), minlength=1), kind="stable")[: BINS - 1]
+        common = np.argsort(-np.bincount(real.astype(int), minlength=1), kind="stable")[: count - 1]
         bins = (values[:, None] == common) @ np.arange(1, len(common) + 1)
     else:
-        edges = np.quantile(real, np.arange(1, BINS) / BINS) if len(real) else np.zeros(0)
+        edges = np.quantile(real, np.arange(1, count) / count) if len(real) else np.zeros(0)
         bins = edges.searchsorted(values)
-    return np.bincount(np.where(np.isnan(values), BINS, bins), minlength=BINS + 1) / len(values)
+    return np.bincount(np.where(np.isnan(values), count, bins), minlength=count + 1) / len(values)
 
 
 def _widest_gap(

@@ -85,7 +85,13 @@ def write_report(
     for own in batches:
         task, verdict = own.quality.task, own.quality.verdict
         names, losses = classes(study.tasks[task]), list(enumerate(own.quality.losses, 1))
-        courses[task] = Chart("The generator's training", "Epoch", "Validation loss", {"": losses})
+        courses[task] = Chart(
+            "The generator's training",
+            "Epoch",
+            "Validation loss",
+            {"": losses},
+            marked=min(losses, key=lambda own: own[1], default=(0,))[0],
+        )
         overlays[task] = [
             Overlay(names[at], check, own.real.of_class(at), own.drawn.of_class(at))
             for check in (verdict.classes if verdict else [])

@@ -8,6 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from fedmedi.arrays import Array
 from fedmedi.assessment import MIN_PATIENTS
@@ -28,6 +29,9 @@ class Scope:
     part: str
     dataset: str = ""
     """Of a folder with several, whose ids start with their names."""
+
+    def includes(self, ids: "pd.Series[str]") -> Array:
+        return ids.str.startswith(self.dataset and f"{self.dataset}-").to_numpy()
 
     def __str__(self) -> str:
         return f"{self.task}, {self.part} patients" + (self.dataset and f" of {self.dataset}")
@@ -70,8 +74,9 @@ def _scopes(material: Material, folder: Path) -> Iterator[Scope]:
     for task in material.study.tasks:
         yield Scope(task, "test")
         ids = material.case_ids("test", task)
-        if len(held := [own for own in datasets if ids.str.startswith(f"{own}-").any()]) > 1:
-            yield from (Scope(task, "test", own) for own in held)
+        each = [Scope(task, "test", own) for own in datasets]
+        if len(held := [own for own in each if own.includes(ids).any()]) > 1:
+            yield from held
         if (external := material.held_out.get("external")) and task in external.labels:
             yield Scope(task, "external")
 
@@ -93,8 +98,7 @@ def _entry(source: Source, scope: Scope, model: Model, federated: Model) -> Entr
     theirs = _scored(material, scope, federated)
     ours = theirs if model.title == FEDERATED else _scored(material, scope, model)
     ids = material.case_ids(scope.part, scope.task)
-    chosen = ids.str.startswith(f"{scope.dataset}-" if scope.dataset else "").to_numpy()
-    all_theirs = chosen & _answered(theirs)
+    all_theirs = scope.includes(ids) & _answered(theirs)
     if not (shared := all_theirs & _answered(ours)).any():
         return None
 

@@ -8,13 +8,16 @@ from typing import Any
 import pandas as pd
 
 from fedmedi.comparisons import ALPHA
+from fedmedi.errors import listing
 from fedmedi.web.charts import Chart
 from fedmedi.web.pages import duration_in_words, size_in_words
 from fedmedi_server.pages.figures import is_headline, metric_name
 from fedmedi_study.protocol.analysis import Scope
+from fedmedi_study.protocol.plan import FEDERATED
 from fedmedi_study.protocol.tables import Tables
 
 Shown = dict[str, str]
+FEW_CASES = 10
 _SHOWN = re.compile(
     r"auc|accuracy(_at_half)?|precision|sensitivity|f1|mcc|calibration_error|quadratic_kappa|r2"
     r"|mrr|coverage|(ndcg|recall|precision)@5|(rmse|mae|clarke_ab)(_\d+)?"
@@ -28,7 +31,10 @@ class Exhibit:
     note: str = ""
 
     def latex(self) -> str:
-        return pd.DataFrame(self.rows).fillna("").to_latex(index=False, escape=True)
+        """The note comes first, as a comment."""
+        table = pd.DataFrame(self.rows).fillna("").to_latex(index=False, escape=True)
+        table = re.sub(r"(?<=[ (])-(?=\d)", "$-$", table).replace("±", r"$\pm$")
+        return f"% {' '.join(self.note.split())}\n{table}" if self.note else table
 
 
 def scopes_of(tables: Tables) -> list[Scope]:
@@ -46,16 +52,10 @@ def scope_exhibits(tables: Tables, scope: Scope) -> dict[str, Exhibit]:
         )
 
     comparisons = _records(within("comparisons"))
-    bounded = [own for own in comparisons if own["seeds_least_p"] >= ALPHA]
-    note = ""
-    if bounded:
-        note = (
-            "* These differences are not normal, or do not vary. Wilcoxon's test then applies, and "
-            "with so few seeds it cannot reach 0.05: five pairs give 0.0625 at best."
-        )
+    notes = " ".join(_comparison_notes(comparisons, tables["augmentation"], scope.task))
     found = [
-        Exhibit("metrics", list(_metrics(within("metrics")))),
-        Exhibit("comparisons", list(map(_comparison, comparisons)), note),
+        Exhibit("metrics", list(_metrics(within("metrics"))), _class_note(within("classes"))),
+        Exhibit("comparisons", list(map(_comparison, comparisons)), notes),
         Exhibit("sites", list(map(_site, _records(within("sites"))))),
     ]
     return {own.name: own for own in found}
@@ -87,6 +87,39 @@ def convergence_charts(table: pd.DataFrame, task: str) -> Iterator[Chart]:
             yield Chart(f"{name} on validation patients", "Round, or epoch", name, lines)
 
 
+def _class_note(table: pd.DataFrame) -> str:
+    if not len(table):
+        return ""
+    counts = dict(zip(table["class"], table["cases"], strict=True))
+    note = f"Cases by class: {listing(f'{name}: {count:,}' for name, count in counts.items())}."
+    if len(counts) > 2:
+        note += " AUC, sensitivity, precision and F1 are means over the classes that occur."
+    if rare := [name for name, count in counts.items() if count < FEW_CASES]:
+        note += f" With under {FEW_CASES} cases of {listing(rare)}, the figures are unreliable."
+    return note
+
+
+def _comparison_notes(rows: list[dict[str, Any]], made: pd.DataFrame, task: str) -> Iterator[str]:
+    yield "The intervals are not corrected for their number, and the conclusion is."
+    if any(own["p"] is None for own in rows):
+        yield "Too few patients, or too few with an outcome, allow no test."
+    if any(own["seeds_test"] is None for own in rows):
+        yield "A test over the seeds needs three of them."
+    if any(own["seeds_least_p"] >= ALPHA for own in rows):
+        yield (
+            "Wilcoxon*: these differences are not normal, or do not vary. With so few seeds that "
+            "test cannot reach 0.05: five pairs give 0.0625 at best."
+        )
+    for own in (own["model"] for own in rows if own["model"].endswith("diffusion")):
+        federations = made[made["model"].isin([own, FEDERATED])] if len(made) else made
+        if (
+            not len(federations)
+            or not federations["synthetic_rows"][federations["task"] == task].any()
+        ):
+            yield f"{own}: no site made rows for this task, so the generator had no direct effect."
+            break
+
+
 def _metrics(table: pd.DataFrame) -> Iterator[Shown]:
     table = table[table["metric"].str.fullmatch(_SHOWN.pattern)]
     for model, rows in table.groupby("model", sort=False):
@@ -106,10 +139,10 @@ def _comparison(own: dict[str, Any]) -> Shown:
         "Difference": _number(own["difference"], "%+.4f") + _interval(own, "", "%+.4f"),
         "Holm's p": _number(own["adjusted_p"]),
         "Federated is": own["federated_is"],
-        "Over seeds alone": _interval(own, "seeds_", "%+.4f").strip(" ()"),
+        "Seeds alone: interval": _interval(own, "seeds_", "%+.4f").strip(" ()"),
         "Normality p": _number(own["normality_p"]),
         "Test": test + "*" * (own["seeds_least_p"] >= ALPHA),
-        "Its Holm's p": _number(own["seeds_adjusted_p"], "%.3g"),
+        "Seeds alone: Holm's p": _number(own["seeds_adjusted_p"], "%.3g"),
     }
 
 

@@ -44,7 +44,9 @@ class Centralised(Arm):
         rows = {task: own.accepted for task, own in batches.items() if len(own.accepted)}
         course = train(network, cohort, validation, fitted, rows, self._patience(cohort))
         tasks = [task for task in self.tasks if labelled(cohort.labels[task]).any()]
-        return Outcome(material.outputs(network, fitted, tasks), Facts(course=course))
+        qualities = {self.name: [own.quality for own in batches.values()]}
+        facts = Facts(course=course, augmentation=qualities)
+        return Outcome(material.outputs(network, fitted, tasks), facts)
 
     def _patience(self, cohort: Cohort) -> int:
         return min(PATIENCE, self.study.federation.patience)

@@ -6,6 +6,7 @@ from typing import Any
 from fedmedi.augmentation.rows import class_tasks
 from fedmedi.config.augmentation import Augmentation
 from fedmedi.config.study import Study
+from fedmedi.errors import listing
 from fedmedi_study.protocol.arm import Arm
 from fedmedi_study.protocol.classical import NUMBERS, Boosted, Forest, Linear
 from fedmedi_study.protocol.cnn_lstm import SEQUENCES
@@ -45,6 +46,7 @@ class Plan:
         plan._add_ablations(material)
         plan._add_encoders(material)
         plan._add_baselines(study)
+        plan._note_external(material)
         plan.arms += [
             SiteAlone(site, SITE_ALONE, pooled, site) for site in material.sites_with(study.tasks)
         ]
@@ -94,10 +96,28 @@ class Plan:
                 self.left_out[title] = f"fewer than {enough} sites have labelled patients with it"
         self.arms += self.encoders
 
+    def _note_external(self, material: Material) -> None:
+        if external := material.held_out.get("external"):
+            for task in material.study.tasks:
+                if task not in external.labels or not len(material.case_ids("external", task)):
+                    self.left_out[f"External validation of {task}"] = (
+                        "that folder has no labels for it"
+                    )
+            if absent := [
+                n for n, count in external.report.missing.items() if count == len(external)
+            ]:
+                self.left_out[f"{listing(absent)} in the external cohort"] = (
+                    "no patient there has a value"
+                )
+
     def _add_baselines(self, study: Study) -> None:
         """They read the compact preset's inputs, which are the better ones and need no GPU."""
         plain = study.changed(
-            model=None, training=None, federation=None, privacy=None, augmentation=None
+            model=None,
+            training=None,
+            federation={"rounds": study.federation.rounds},
+            privacy=None,
+            augmentation=None,
         )
         for name, (title, kind) in _CLASSICAL.items():
             for place, task in enumerate(sorted(study.tasks), 1):

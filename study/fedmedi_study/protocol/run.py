@@ -4,19 +4,18 @@ import logging
 import os
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from fedmedi import statistics
 from fedmedi.config.study import Study
-from fedmedi.data.cohort import Cohort, read_cohort
+from fedmedi.data.cohort import read_cohort
 from fedmedi.data.labels import labelled
 from fedmedi.data.split import Split, plan_split, write_split
 from fedmedi.errors import InputError
 from fedmedi.files import locked, require_unused, write_atomically
-from fedmedi.modalities import MODALITIES
 from fedmedi_server.run import check_site_count
 from fedmedi_study.protocol.analysis import analyse
+from fedmedi_study.protocol.external import check_external
 from fedmedi_study.protocol.jobs import Job, best_setting
 from fedmedi_study.protocol.manifest import Manifest, Options, content_hash, input_hashes
 from fedmedi_study.protocol.material import Material, Source, read_material
@@ -48,7 +47,7 @@ def run_study(
     _check_parts(split)
     data = {"folder": input_hashes(folder)}
     if external:
-        _check_external(split.cohort, read_cohort(study, external, labels="any"))
+        check_external(split.cohort, read_cohort(study, external, labels="any"))
         data["external"] = input_hashes(external)
     _mark(out, split.mark(options.trials, data))
     with locked(out):
@@ -87,7 +86,7 @@ def _compare(
         chosen = {name: best_setting(own) for name, own in trials.items()}
         jobs = [Job(source, own.arm, own.seed, chosen[own.arm.name]) for own in planned]
         progress.run(pool, jobs)
-        logger.info("Resampling the patients")
+        logger.info("Resampling the patients, which takes a few minutes for large cohorts")
         found = analyse(pool, material, plan, jobs, folder)
     tables = tabulate(material, found, jobs, all_trials)
     parts = {"training": material.training} | material.held_out
@@ -120,32 +119,11 @@ def _check_parts(split: Split) -> None:
                 )
 
 
-def _check_external(own: Cohort, external: Cohort) -> None:
-    """Two hospitals can use the same ids, so it is the same id with the same table that counts."""
-    external.report.log()
-    pairs = own.ids.reset_index().merge(external.ids.reset_index(), on="patient_id")
-    if "clinical" in external.inputs:
-        ours, theirs = (
-            own.inputs["clinical"][pairs["index_x"]],
-            external.inputs["clinical"][pairs["index_y"]],
-        )
-        pairs = pairs[((ours == theirs) | np.isnan(theirs)).all(axis=1)]
-    if len(pairs):
-        raise InputError(
-            f"{external.report.file}: patient {pairs['patient_id'].iloc[0]!r} is also in the "
-            "study's own folder, so this is no external cohort. Remove those patients, or give "
-            "other people other ids."
-        )
-    for name, values in external.inputs.items():
-        if file := MODALITIES[name].shared_content(own.inputs[name], values):
-            raise InputError(f"{file}: has a copy in the study's own folder. Remove it.")
-
-
 def _mark(out: Path, mark: bytes) -> None:
     if not (out / MARK_FILE).exists():
         write_atomically(out / MARK_FILE, mark, mode=0o644)
     elif (out / MARK_FILE).read_bytes() != mark:
         raise InputError(
-            f"{out}: holds a study of another study file, other patients or other options. Use "
-            "those to resume it, or choose a new folder. Only --seeds and --jobs may change."
+            f"{out}: holds a study of another study file, other patients or other options "
+            "(--external, --trials, --sites, --alpha). Use those to resume it, or a new folder."
         )

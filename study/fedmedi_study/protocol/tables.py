@@ -1,11 +1,13 @@
 """The study's findings as tables of numbers. They are its CSV files."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from fedmedi.comparisons import ALPHA, Paired, adjust, t_estimate
+from fedmedi.data.labels import describe_labels, labelled
 from fedmedi.files import visible_files
 from fedmedi_server.pages.figures import is_headline
 from fedmedi_study.protocol.analysis import Entry, Model, Scope
@@ -33,6 +35,7 @@ def tabulate(
         "seeds": by_scope(_seeds),
         "comparisons": by_scope(_comparisons),
         "sites": by_scope(lambda entries: _sites(material, entries)),
+        "classes": _classes(material, found),
         "convergence": _convergence(jobs),
         "cost": _cost(material, jobs),
         "augmentation": _augmentation(jobs),
@@ -53,10 +56,11 @@ def _metrics(entries: list[Entry]) -> Iterator[Row]:
     for entry in _with_sites_as_one(entries):
         own = entry.figures
         for metric, values in own.values.items():
-            overall, by_seeds = (
-                own.estimate(str(metric)),
-                t_estimate(values.dropna().to_numpy().round(12)),
-            )
+            overall = own.estimate(str(metric))
+            if metric == "calibration_error":
+                # A sum of absolute gaps, which resampling can only raise.
+                overall.low = overall.high = None
+            by_seeds = t_estimate(values.dropna().to_numpy().round(12), _bounds(str(metric)))
             yield {
                 "model": entry.model.title,
                 "cases": own.cases,
@@ -69,6 +73,28 @@ def _metrics(entries: list[Entry]) -> Iterator[Row]:
                 "low": overall.low,
                 "high": overall.high,
             }
+
+
+def _bounds(metric: str) -> tuple[float, float]:
+    if metric.startswith(("bias", "r2")):
+        return -math.inf, math.inf
+    if "rmse" in metric or metric.startswith(("mae", "loss")):
+        return 0, math.inf
+    return -1 if metric in ("mcc", "quadratic_kappa") else 0, 1
+
+
+def _classes(material: Material, scopes: Iterable[Scope]) -> Iterator[Row]:
+    for scope in scopes:
+        task, labels = (
+            material.study.tasks[scope.task],
+            material.held_out[scope.part].labels[scope.task],
+        )
+        if task.kind != "drugs":
+            own = labels[labelled(labels)][
+                scope.includes(material.case_ids(scope.part, scope.task))
+            ]
+            for name, count in describe_labels(task, own).classes.items():
+                yield vars(scope) | {"class": name, "cases": count}
 
 
 def _seeds(entries: list[Entry]) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """The processes that run a study's jobs, and how long they will take."""
 
+import importlib
 import logging
 import multiprocessing
 from collections import defaultdict
@@ -61,7 +62,11 @@ class Progress:
             place = (self._total - len(self._left), self._total)
             left = duration_in_words(sum(map(self._expected, self._left.values())) / self._cores)
             logger.info(
-                "Job %d of %d: %s; about %s left", *place, job, left, extra={"progress": place}
+                "Job %d of %d: %s; about %s of training left",
+                *place,
+                job,
+                left,
+                extra={"progress": place},
             )
 
     def _note(self, job: Job) -> None:
@@ -81,5 +86,7 @@ def _likenesses(job: Job) -> list[object]:
 def _begin() -> None:
     begin_as_child(1)
     threadpool_limits(1)
+    # Else the first optimiser imports it, in the time of the first job.
+    importlib.import_module("torch._dynamo")
     # What a federation has to say is in its own folder.
     logging.disable(logging.WARNING)
