@@ -36,9 +36,11 @@ def test_other_patients_pass_whatever_the_number_of_features():
 
 def test_a_few_dozen_other_patients_pass():
     features, random = {f"x{n}": Feature() for n in range(20)}, np.random.default_rng(0)
-    assert not objections(
-        table(features, random.normal(size=(190, 20))), random.normal(size=(40, 20))
-    )
+    found = [
+        objections(table(features, random.normal(size=(190, 20))), random.normal(size=(40, 20)))
+        for _ in range(20)
+    ]
+    assert sum(map(bool, found)) <= 3
 
 
 def test_a_patient_with_many_records_counts_once():

@@ -140,7 +140,7 @@ def _compare(name: str, feature: Feature, real: Array, drawn: Array) -> FeatureC
 
 
 def _shares(feature: Feature, real: Array, values: Array, count: int) -> Array:
-    """By quantiles of the real numbers, or by the commonest categories and the rest; then missing."""
+    """By the real numbers' quantiles, or the commonest categories and the rest; then missing."""
     if feature.values:
         common = np.argsort(-np.bincount(real.astype(int), minlength=1), kind="stable")[: count - 1]
         bins = (values[:, None] == common) @ np.arange(1, len(common) + 1)
