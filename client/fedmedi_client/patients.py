@@ -123,7 +123,8 @@ def update(
     federation, start = trainer.study.federation, np.frombuffer(payload["model"], dtype="<f4")
     network.load_flat(start)
     pretraining = question.round <= federation.pretraining_rounds
-    replace(trainer, pretraining=pretraining).train(network, part.training_examples, seed)
+    trainer = replace(trainer, pretraining=pretraining, round=question.round)
+    trainer.train(network, part.training_examples, seed)
     progress = {"progress": (question.round, federation.rounds)}
     logger.info("Round %d: trained on %d rows", question.round, len(part.cohort), extra=progress)
     delta = network.flat() - start

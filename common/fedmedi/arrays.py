@@ -1,5 +1,6 @@
 """The array types that pass between modules."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -25,3 +26,13 @@ def starts(counts: Array) -> Array:
 def places_within(counts: Array) -> Array:
     """0, 1, 0, 1, 2 for runs of 2 and 3."""
     return np.asarray(np.arange(counts.sum()) - np.repeat(starts(counts), counts))
+
+
+def in_runs(firsts: Array, counts: Array) -> Array:
+    """7, 8, 2, 3, 4 for runs of 2 and 3 that begin at 7 and 2."""
+    return np.asarray(firsts.repeat(counts) + places_within(counts))
+
+
+def split_by(owners: Array, count: int) -> list[slice]:
+    """The run of each of `count` owners, in an array that is sorted by owner."""
+    return [*itertools.starmap(slice, itertools.pairwise(owners.searchsorted(range(count + 1))))]

@@ -55,6 +55,11 @@ def simulate(
         raise InputError(f"--sites may be at most {MAX_SITE_PROCESSES}, since each is a process.")
     SiteProcesses.prepare(study)
     split = plan_split(study, read_cohort(study, folder), sites, alpha)
+    if len(split.site_names) > MAX_SITE_PROCESSES:
+        raise InputError(
+            f"The column {study.split.by!r} makes more than {MAX_SITE_PROCESSES} sites, and each "
+            "is a process. Group its values."
+        )
     split.cohort.report.log()
     on_start()
     simulate_split(study_path, split, out, federated)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedmedi.augmentation.rows import Rows
-from fedmedi.config.study import Feature
+from fedmedi.config.feature import Feature
 
 FEATURES = {
     "bmi": Feature(range=(10, 100)),

@@ -9,7 +9,7 @@ from scipy import stats
 from fedmedi.augmentation.copies import copies
 from fedmedi.augmentation.gate import judge
 from fedmedi.augmentation.rows import Rows
-from fedmedi.config.study import Feature
+from fedmedi.config.feature import Feature
 
 YES_OR_NO = Feature(kind="category", values=("no", "yes"))
 

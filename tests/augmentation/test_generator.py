@@ -7,7 +7,7 @@ from fedmedi.augmentation.gate import correlations, judge
 from fedmedi.augmentation.generator import Generator
 from fedmedi.augmentation.rows import Rows
 from fedmedi.config.augmentation import Augmentation
-from fedmedi.config.study import Feature
+from fedmedi.config.feature import Feature
 
 BRIEF = Augmentation(epochs=2, steps=10)
 YES_OR_NO = Feature(kind="category", values=("no", "yes"))

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import fedmedi
+from fedmedi.config.feature import Feature
 from fedmedi.config.site import SiteSettings
-from fedmedi.config.study import Feature, Study
+from fedmedi.config.study import Study
 from fedmedi.data.output import write_table
 from fedmedi.modalities.clinical.changes import reachable
 from fedmedi.modalities.clinical.scaling import Scale

@@ -146,7 +146,7 @@ def test_a_vits_gradient_gives_the_pixels_back():
     architecture = study.architecture.model_copy(update={"fundus": small})
     network, random = Network(study, architecture), np.random.default_rng(0)
     network.load_flat(network.flat() + random.normal(0, 0.05, len(network.flat())))
-    preparation = Preparation(study, architecture, {}, False)
+    preparation = Preparation(study, architecture, {}, False, "t")
     way = MODALITIES["fundus"].reconstruction(preparation, network.encoder_of["fundus"], "t")
     trainer = Trainer(study, {"t": Readout(intercept=[0])}, Device())
     inverter, image = Inverter(network, trainer, "fundus", way, 2), random.random((1, 224, 224, 3))

@@ -10,7 +10,7 @@ from scipy.special import rel_entr
 from fedmedi.arrays import Array
 from fedmedi.augmentation.copies import NEAR, copies
 from fedmedi.augmentation.rows import Rows
-from fedmedi.config.study import Feature
+from fedmedi.config.feature import Feature
 from fedmedi.errors import listing
 
 TEST_ROWS = 500

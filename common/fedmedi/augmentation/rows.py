@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fedmedi.arrays import Array
-from fedmedi.config.study import Feature, Study
+from fedmedi.config.feature import Feature
+from fedmedi.config.study import Study
 from fedmedi.data.cohort import Cohort
 from fedmedi.data.labels import labelled
 from fedmedi.data.spelling import YES, value_key

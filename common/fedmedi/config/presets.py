@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from fedmedi.config.settings import Settings
 
+Tables = dict[str, dict[str, Any]]
+
 
 class TransformerShape(Settings):
     width: int
@@ -41,6 +43,46 @@ class GraphShape(Settings):
     dropout: float = 0.3
 
 
+class StreamShape(TransformerShape):
+    """Labs and notes, each as a run of steps over the window."""
+
+    stride: int
+    """Hours in one step."""
+    clocks: int
+    clock_size: int
+    """So many Time2Vec embeddings, each of this size."""
+    scaling: Literal["rank", "z-score"]
+    bends: tuple[float, ...]
+    """Where a variable's effect may change its slope, in scaled units."""
+    sink: bool
+    """Attention may go to no observation. Else a lone one is read alike at whatever time."""
+    pooled: bool
+    """Hand on the mean of the steps beside the last."""
+
+
+class VisitShape(Settings):
+    width: int
+    dropout: float
+    gru_layers: int
+
+
+COMPACT_STREAMS = StreamShape(
+    width=32,
+    layers=1,
+    heads=2,
+    feed_forward=64,
+    dropout=0.1,
+    stride=4,
+    clocks=2,
+    clock_size=16,
+    scaling="rank",
+    bends=(-1.0, 0.0, 1.0),
+    sink=True,
+    pooled=True,
+)
+COMPACT_VISITS = VisitShape(width=32, dropout=0.1, gru_layers=1)
+
+
 class Architecture(Settings):
     """Stored with each model, so that retuning a preset leaves saved models as they are."""
 
@@ -54,14 +96,29 @@ class Architecture(Settings):
     graph: GraphShape = GraphShape()
     one_severity: bool = False
     """An ordinal task's grades then share one score. With one each, the model recalls patients."""
+    streams: StreamShape = COMPACT_STREAMS
+    visits: VisitShape = COMPACT_VISITS
 
 
 @dataclass(frozen=True)
 class Preset:
     architecture: Architecture
     max_features: int
-    defaults: dict[str, dict[str, Any]]
+    defaults: Tables
+    by_input: dict[str, Tables]
+    """For a study that has this input. They come before `defaults`."""
 
+
+_PAPER_STAYS: Tables = {
+    "training": {"local_epochs": 1, "learning_rate": 4e-4, "batch_size": 32, "consistency": 0.0},
+    "federation": {"pretraining_rounds": 0},
+}
+_PAPER_NOTES = {
+    "encoder": "yikuan8/Clinical-Longformer",
+    "width": 768,
+    "tokens": 1024,
+    "tuning_rounds": 3,
+}
 
 PRESETS = {
     "compact": Preset(
@@ -94,6 +151,7 @@ PRESETS = {
         ),
         max_features=1000,
         defaults={},
+        by_input={"notes": {"notes": {}}, "visits": {"visits": {}}},
     ),
     "paper": Preset(
         Architecture(
@@ -122,6 +180,21 @@ PRESETS = {
             fusion=TransformerShape(width=256, layers=1, heads=8, feed_forward=1024, dropout=0.1),
             shared_fusion=True,
             representation=512,
+            streams=StreamShape(
+                width=128,
+                layers=3,
+                heads=8,
+                feed_forward=512,
+                dropout=0.1,
+                stride=1,
+                clocks=8,
+                clock_size=64,
+                scaling="z-score",
+                bends=(),
+                sink=False,
+                pooled=False,
+            ),
+            visits=VisitShape(width=128, dropout=0.2, gru_layers=2),
         ),
         max_features=32,
         defaults={
@@ -145,6 +218,11 @@ PRESETS = {
                 "averaging": 0.0,
                 "label_skew_correction": False,
             },
+        },
+        by_input={
+            "labs": _PAPER_STAYS,
+            "notes": _PAPER_STAYS | {"notes": _PAPER_NOTES},
+            "visits": {"visits": {}},
         },
     ),
 }

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from fedmedi.config.settings import Settings, read_settings
-from fedmedi.config.study import ID_COLUMNS, INDEX_TIME, Study
+from fedmedi.config.study import ADMISSION_TIME, ID_COLUMNS, INDEX_TIME, Study
 from fedmedi.config.task import Input, Value
 from fedmedi.drugs.facts import FACTS
 from fedmedi.errors import InputError, nearest
@@ -75,6 +75,9 @@ class SiteSettings(Settings):
         labels = [task.label for task in study.tasks.values()]
         known = {*ID_COLUMNS, INDEX_TIME, "image", "image_time", *study.features, *labels}
         known |= {*FACTS, "drug", "dose", "frequency", "start", "stop", "rating"}
+        known |= {ADMISSION_TIME, "time", "variable", "value", "unit", "text"}
+        known |= {"date", "code", "system", study.split.by}
+        known |= set(study.labs.variables if study.labs else ())
         for table in ("absent", "columns", "units", "categories", "directions"):
             for name in getattr(self, table):
                 if name not in known:

@@ -1,9 +1,8 @@
 """The study: what is learnt, from which columns, and how the federation runs."""
 
 import hashlib
-import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from operator import not_
 from pathlib import Path
@@ -15,51 +14,21 @@ from fedmedi.config.augmentation import TABLE as AUGMENTATION
 from fedmedi.config.augmentation import Augmentation
 from fedmedi.config.drugs import TASK as DRUGS
 from fedmedi.config.drugs import Drugs
+from fedmedi.config.feature import Feature
 from fedmedi.config.presets import PRESETS, Architecture
 from fedmedi.config.privacy import DEFAULTS as PRIVATE_DEFAULTS
 from fedmedi.config.privacy import Privacy
+from fedmedi.config.records import WINDOW_HOURS, Labs, Notes, Visits
 from fedmedi.config.settings import Settings, read_settings
-from fedmedi.config.task import Task, Values
+from fedmedi.config.task import WINDOWED, Task
 from fedmedi.data.spelling import column_key
 from fedmedi.drugs.facts import FACTS
 from fedmedi.errors import InputError, listing, nearest
 
 ID_COLUMNS = ("patient_id", "record_id")
 INDEX_TIME = "index_time"
+ADMISSION_TIME = "admission_time"
 AUDIT_SHARE = 0.1
-
-
-class Feature(Settings):
-    kind: Literal["number", "category"] = "number"
-    column: str | None = None
-    unit: str | None = None
-    range: tuple[float, float] | None = None
-    values: Values = ()
-    fixed: bool = False
-    # Left out while unset, so that a study keeps its digest when a release adds a setting.
-    title: str | None = Field(None, exclude_if=not_)
-    direction: Literal["down", "up", "any"] | None = Field(None, exclude_if=not_)
-    moves: dict[str, Values] = Field({}, exclude_if=not_)
-
-    @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
-        if self.kind == "category" and not self.values:
-            raise ValueError('a category needs its values, as in values = ["no", "yes"].')
-        if self.kind == "category" and (self.range or self.unit):
-            raise ValueError("a category has no range or unit. Remove them.")
-        if self.kind == "number" and self.values:
-            raise ValueError('only a category has values. Add kind = "category".')
-        if self.range and self.range[0] >= self.range[1]:
-            raise ValueError("the range must be [lowest, highest].")
-        if self.fixed + bool(self.direction) + bool(self.moves) > 1:
-            raise ValueError("fixed, direction and moves exclude each other. Keep one.")
-        for value in itertools.chain(self.moves, *self.moves.values()):
-            if value not in self.values:
-                raise ValueError(
-                    f"moves names {value!r}, which is not one of its values. Correct it."
-                    f"{nearest(value, self.values)}"
-                )
-        return self
 
 
 class ModelChoice(Settings):
@@ -105,6 +74,8 @@ class Shares(Settings):
     validation: float = Field(0.15, gt=0, le=0.4)
     test: float = Field(0.15, gt=0, le=0.4)
     audit: float = Field(AUDIT_SHARE, ge=0, le=0.4, exclude_if=lambda own: own == AUDIT_SHARE)
+    by: str = Field("", exclude_if=not_)
+    """A column whose values are the sites of a simulation."""
 
 
 class Study(Settings):
@@ -116,6 +87,9 @@ class Study(Settings):
     drugs: Drugs | None = Field(None, exclude_if=not_)
     model: ModelChoice = ModelChoice()
     fundus: Fundus = Fundus()
+    labs: Labs | None = Field(None, exclude_if=not_)
+    notes: Notes | None = Field(None, exclude_if=not_)
+    visits: Visits | None = Field(None, exclude_if=not_)
     training: Training = Training()
     federation: Federation = Federation()
     split: Shares = Shares()
@@ -129,9 +103,13 @@ class Study(Settings):
     @model_validator(mode="before")
     @classmethod
     def _fill_in(cls, content: Any) -> Any:
+        preset = PRESETS["compact"]
         match content:
-            case {"model": {"preset": str(preset)}} if preset in PRESETS:
-                content = _with_defaults(content, PRESETS[preset].defaults)
+            case {"model": {"preset": str(name)}} if name in PRESETS:
+                preset = PRESETS[name]
+        for used in _inputs(content):
+            content = _with_defaults(content, preset.by_input.get(used, {}))
+        content = _with_defaults(content, preset.defaults)
         match content:
             case {"privacy": dict()}:
                 content = _with_defaults(content, PRIVATE_DEFAULTS)
@@ -188,6 +166,22 @@ class Study(Settings):
                 raise ValueError(f"'tasks.{name}' sees no feature. List some under [features].")
         return self
 
+    @model_validator(mode="after")
+    def _has_its_records(self) -> Self:
+        if "labs" in self.modalities and not self.labs:
+            raise ValueError("a task reads labs. List their variables under [labs.variables].")
+        if self.privacy and "notes" in self.modalities and self.notes and self.notes.tuning_rounds:
+            raise ValueError(
+                "differential privacy does not cover tuning the text encoder. "
+                "Set tuning_rounds = 0 under [notes]."
+            )
+        if self.privacy and "visits" in self.modalities and self.visits and not self.visits.codes:
+            raise ValueError(
+                "differential privacy does not cover a vocabulary that is made from patients. "
+                "List it under [visits], as codes = [...]."
+            )
+        return self
+
     @property
     def architecture(self) -> Architecture:
         return PRESETS[self.model.preset].architecture
@@ -199,6 +193,15 @@ class Study(Settings):
     @property
     def modalities(self) -> list[str]:
         return sorted({name for task in self.tasks.values() for name in task.inputs})
+
+    def window(self, task: str) -> int:
+        """The hours from admission whose labs and notes a task may see."""
+        return self.tasks[task].hours or (self.labs.hours if self.labs else WINDOW_HOURS)
+
+    def longest_window(self, tasks: Iterable[str] = (), modality: str | None = None) -> int:
+        """Of these tasks that read the modality. By default, of all that have a window."""
+        read = {modality} if modality else WINDOWED
+        return max(self.window(n) for n in tasks or self.tasks if read & {*self.tasks[n].inputs})
 
     def column(self, feature: str) -> str:
         return self.features[feature].column or feature
@@ -250,6 +253,15 @@ class Study(Settings):
         """How another study, in canonical form, differs from this one."""
         found = _differences("", json.loads(self.canonical()), json.loads(canonical))
         return [f"{own} {where}" for own in found]
+
+
+def _inputs(content: Any) -> Iterator[str]:
+    """Of the tasks that are valid. The field's own validation reports the others."""
+    match content:
+        case {"tasks": dict(tasks)}:
+            for task in tasks.values():
+                with suppress(ValidationError):
+                    yield from Task.model_validate(task).inputs
 
 
 def _with_defaults(content: Any, tables: dict[str, dict[str, Any]]) -> Any:

@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fedmedi.config.settings import Settings
+from fedmedi.data.codes import pattern
 from fedmedi.data.spelling import value_key
 
-Input = Literal["clinical", "cgm", "fundus", "medications"]
+Input = Literal["clinical", "cgm", "fundus", "medications", "labs", "notes", "visits"]
+WINDOWED = frozenset({"labs", "notes"})
 
 TRENDS = ("falling", "steady", "rising")
 _IMPLIED: dict[str, dict[str, Any]] = {
@@ -26,6 +28,8 @@ def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
 
 Value = Annotated[str, BeforeValidator(lambda v: str(v).lower() if isinstance(v, bool) else v)]
 Values = Annotated[tuple[Value, ...], Field(max_length=5000), AfterValidator(_distinct)]
+Hours = Annotated[int, Field(ge=1, le=720)]
+Patterns = Annotated[tuple[Annotated[str, AfterValidator(pattern)], ...], Field(max_length=5000)]
 
 
 class Task(Settings):
@@ -43,6 +47,10 @@ class Task(Settings):
     """In mg/dL a minute."""
     negatives: int = Field(0, exclude_if=not_)
     """From `[drugs]`."""
+    hours: Hours | None = Field(None, exclude_if=not_)
+    """The window of labs and notes, where it is not the study's."""
+    events: Patterns = Field((), exclude_if=not_)
+    """The label is whether the last visit has such a code."""
 
     @property
     def asked_of(self) -> str | None:
@@ -55,6 +63,8 @@ class Task(Settings):
     @property
     def labelled_by(self) -> str | None:
         """The modality that holds the labels. None stands for a column of `patients.csv`."""
+        if self.events:
+            return "visits"
         return "medications" if self.kind == "drugs" else self.asked_of
 
     @model_validator(mode="before")
@@ -63,6 +73,8 @@ class Task(Settings):
         match content:
             case {"kind": str(kind)} if kind in _IMPLIED:
                 return _IMPLIED[kind] | content
+            case {"events": [_, *_]}:
+                return {"inputs": ["visits"]} | content
         return content
 
     @model_validator(mode="after")
@@ -73,6 +85,10 @@ class Task(Settings):
             raise ValueError("only [drugs] reads medications and has negatives. Remove that.")
         if self.asked_of and self.asked_of not in self.inputs:
             raise ValueError(f'this task needs "{self.asked_of}" among its inputs. Add it.')
+        if self.hours and not WINDOWED.intersection(self.inputs):
+            raise ValueError("only a task that reads labs or notes has hours. Remove them.")
+        if self.events:
+            return self._reads_its_last_visit()
         if self.kind in _IMPLIED:
             return self._looks_ahead()
         if not self.label:
@@ -85,6 +101,15 @@ class Task(Settings):
             raise ValueError("a regression task has no values. Remove them.")
         if self.kind not in ("binary", "regression") and not 2 <= len(self.values) <= 100:
             raise ValueError(f"a {self.kind} task needs 2 to 100 values, as in values = [0, 1, 2].")
+        return self
+
+    def _reads_its_last_visit(self) -> Self:
+        if self.kind != "binary" or self.label or self.values or self.minutes or self.asked_of:
+            raise ValueError(
+                "events make a binary label for each patient. Remove kind, label, values and per."
+            )
+        if "visits" not in self.inputs:
+            raise ValueError('a task with events needs "visits" among its inputs. Add it.')
         return self
 
     def _looks_ahead(self) -> Self:

@@ -7,13 +7,24 @@ from typing import Any
 
 
 def study_text(study: Mapping[str, Any], notes: Iterable[str] = ()) -> str:
-    """`study` has plain settings, `features` and `tasks`. The notes become comments."""
+    """`study` has plain settings, `features`, `tasks` and any other tables. Notes are comments."""
     lines = [f"# {' '.join(note.split())}" for note in notes]
     lines += _pairs({key: value for key, value in study.items() if not isinstance(value, dict)})
     lines += ["", "[features]", *_pairs(study["features"])]
     for name, task in study["tasks"].items():
         lines += ["", f"[tasks.{_key(name)}]", *_pairs(task)]
+    for name, table in study.items():
+        if isinstance(table, dict) and name not in ("features", "tasks"):
+            lines += _table(name, table)
     return "\n".join(lines) + "\n"
+
+
+def _table(name: str, table: Mapping[str, Any]) -> list[str]:
+    inner = {key: value for key, value in table.items() if isinstance(value, dict)}
+    lines = ["", f"[{name}]", *_pairs({k: v for k, v in table.items() if k not in inner})]
+    for key, own in inner.items():
+        lines += ["", f"[{name}.{_key(key)}]", *_pairs(own)]
+    return lines
 
 
 def _pairs(table: Mapping[str, Any]) -> list[str]:

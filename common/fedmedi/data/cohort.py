@@ -9,13 +9,14 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from fedmedi.arrays import Array, places_within, starts
+from fedmedi.arrays import Array, in_runs, starts
 from fedmedi.config.site import SiteSettings
 from fedmedi.config.study import INDEX_TIME, Study
 from fedmedi.data.folder import SiteFolder, Source
 from fedmedi.data.labels import describe_labels, label_cells, labelled, read_labels
 from fedmedi.data.output import write_table
 from fedmedi.data.report import ReadReport
+from fedmedi.data.spelling import value_key
 from fedmedi.data.times import as_text
 from fedmedi.errors import FedMediError, InputError, listing
 from fedmedi.modalities import ITEMISED, LABELLING, MODALITIES
@@ -35,6 +36,8 @@ class Cohort:
     report: ReadReport
     """Describes the source as it was read, also after `take`."""
     site: SiteSettings
+    homes: Array
+    """Each record's value in the column that the study splits by, or ""."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -42,14 +45,13 @@ class Cohort:
     def take(self, rows: Array) -> "Cohort":
         def cases(task: str) -> Array:
             counts = self.case_counts(task)
-            return np.asarray(
-                starts(counts)[rows].repeat(counts[rows]) + places_within(counts[rows])
-            )
+            return in_runs(starts(counts)[rows], counts[rows])
 
         return replace(
             self,
             ids=self.ids.iloc[rows].reset_index(drop=True),
             moments=self.moments[rows],
+            homes=self.homes[rows],
             inputs={name: values[rows] for name, values in self.inputs.items()},
             labels={task: values[cases(task)] for task, values in self.labels.items()},
         )
@@ -62,6 +64,7 @@ class Cohort:
             first,
             ids=pd.concat([own.ids for own in parts], ignore_index=True),
             moments=np.concatenate([own.moments for own in parts]),
+            homes=np.concatenate([own.homes for own in parts]),
             inputs={n: np.concatenate([own.inputs[n] for own in parts]) for n in first.inputs},
             labels={n: np.concatenate([own.labels[n] for own in parts]) for n in first.labels},
         )
@@ -172,20 +175,26 @@ def read_cohort(
     for name in modalities:
         folder.include(name, MODALITIES[name].records(folder))
     if not len(folder.ids):
-        files = {"clinical": "patients.csv", "cgm": "cgm/", "fundus": "fundus.csv"}
-        files["medications"] = "medications.csv"
-        wanted = " or ".join(files[name] for name in modalities)
+        wanted = " or ".join(MODALITIES[name].file for name in modalities)
         raise InputError(f"{folder.report.file}: has no {wanted}. Add it, or give another folder.")
     inputs = {name: MODALITIES[name].read(study, tasks, folder) for name in modalities}
-    report = folder.report
-    cohort = Cohort(study, folder.ids, folder.moments, inputs, {}, report, folder.site)
+    report, homes = folder.report, _homes(study, folder)
+    cohort = Cohort(study, folder.ids, folder.moments, inputs, {}, report, folder.site, homes)
     for name in tasks:
         task = study.tasks[name]
         # Each reader skips what the policy bars. One that forgot must stop the site, not leak.
         if any(cohort.has_input(name, own).any() for own in task.inputs if not folder.allows(own)):
             raise FedMediError(f"Task {name!r} was given an input that the policy does not allow.")
+        owner = LABELLING.get(task.labelled_by or "")
+        is_labelled = labels in ("required", "any") or (
+            labels == "optional"
+            and not (owner and owner.hides_labels)
+            and _has_labels(study, name, folder)
+        )
+        if is_labelled and owner and task.labelled_by:
+            inputs[task.labelled_by] = owner.with_labels_hidden(inputs[task.labelled_by])
         no_inputs = ~cohort.can_answer(name, task.inputs)
-        if labels != "ignored" and (labels != "optional" or _has_labels(study, name, folder)):
+        if is_labelled:
             values = _read_labels(name, folder, cohort)
             no_inputs &= labelled(values)
             report.tasks[name] = describe_labels(task, values[~no_inputs])
@@ -199,9 +208,19 @@ def read_cohort(
         fix = "Add two hours or more of readings under cgm/"
         if "medications" in modalities:
             fix = "List patients who take a candidate drug in medications.csv"
+        if study.visits and "visits" in modalities:
+            fix = f"List patients with {study.visits.min_visits} months or more in visits.csv"
         fix = f"Fill in {wanted}" if wanted else fix
         raise InputError(f"{report.file}: no row has both an input and a label. {fix}.")
     return cohort
+
+
+def _homes(study: Study, folder: SiteFolder) -> Array:
+    homes = np.full(len(folder.ids), "", dtype=object)
+    if study.split.by and (table := folder.patients) and (header := table.find(study.split.by)):
+        keys = table.table.cells[header].map(value_key)
+        homes[: len(table)] = keys.mask(keys.isin(table.missing), "")
+    return homes
 
 
 def _has_labels(study: Study, name: str, folder: SiteFolder) -> bool:

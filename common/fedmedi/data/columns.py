@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -31,6 +33,25 @@ class Columns:
 
     def __len__(self) -> int:
         return len(self.table.cells)
+
+    @property
+    def name(self) -> str:
+        return Path(self.table.source).name
+
+    def need(self, name: str) -> "pd.Series[str]":
+        """A column without which the table is of no use."""
+        if not (header := self.find(name)):
+            raise InputError(
+                f"{self.table.source}: has no column {name!r}. Add it, or give your name for it "
+                f'in site.toml: {name} = "..." under [columns].'
+            )
+        return self.table.cells[header]
+
+    def part(self, cells: "pd.Series[str]", site: SiteSettings) -> "Columns":
+        """Some cells as a table of their own, whose numbers are written as this one's are."""
+        part = Columns(replace(self.table, cells=cells.to_frame(), left_out={}), site)
+        part.numbers.context = self.numbers
+        return part
 
     def find(self, name: str, column: str | None = None) -> str | None:
         """The header that holds a feature or label, if the table has one."""

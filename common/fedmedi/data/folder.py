@@ -9,7 +9,7 @@ from fedmedi.config.site import SiteSettings
 from fedmedi.config.study import INDEX_TIME, Study
 from fedmedi.data.columns import Columns
 from fedmedi.data.report import ReadReport
-from fedmedi.data.tables import Header, find_table, from_frame, read_table
+from fedmedi.data.tables import Header, NoRows, find_table, from_frame, read_table
 from fedmedi.errors import InputError
 
 Source = Path | pd.DataFrame | dict[str, pd.DataFrame]
@@ -54,6 +54,17 @@ class SiteFolder:
                 Columns(read_table(path, header), self.site, self.report) if path else None
             )
         return self._tables[stem]
+
+    def entries(self, stem: str, modality: str) -> tuple[Columns | None, bool]:
+        """A table with any number of rows for a patient, and whether the folder has it.
+
+        A header alone says that nobody has any.
+        """
+        try:
+            table = self.table(stem) if self.allows(modality) else None
+        except NoRows:
+            return None, True
+        return table, table is not None
 
     def include(self, modality: str, records: pd.DataFrame) -> None:
         """Add the patients who have other data but no row yet. Only equal ids are joined."""

@@ -31,6 +31,7 @@ class NumberReader:
         self._table = table
         self._declared = decimal
         self._missing = missing
+        self.context: NumberReader | None = None
 
     def read(self, header: str, unit: str | None = None) -> Array:
         """Float64, with NaN for a missing value."""
@@ -82,7 +83,7 @@ class NumberReader:
     @cached_property
     def _marks_seen(self) -> set[str]:
         """The decimal marks of those cells that can be read in one way only."""
-        marks = set()
+        marks = set(self.context._marks_seen if self.context else ())
         for _, column in self._table.cells.select_dtypes(exclude="number").items():
             distinct = pd.Index(column.unique())
             text = _normalise(pd.Series(distinct[~_typed(distinct)]), None)

@@ -8,7 +8,10 @@ import pandas as pd
 from fedmedi.errors import InputError
 from fedmedi.files import write_atomically
 
-_SITE_TABLES = ("patients", "fundus", "medications", "allergies", "interactions", "formulary")
+_SITE_TABLES = (
+    *("patients", "fundus", "labs", "notes", "visits"),
+    *("medications", "allergies", "interactions", "formulary"),
+)
 # What a spreadsheet would run as a formula: anything with such a start but a plain number.
 _FORMULA_START = r"'*[=+\-@\t\r]"
 _NUMBER = r"[+-]?\d*\.?\d+(?:[eE][+-]?\d+)?"
@@ -30,12 +33,21 @@ def check_output(path: Path, source: Path, inputs: Iterable[Path | None] = ()) -
 
 def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Write a CSV file in which no text is a formula. `read_table` undoes the guard."""
+    write_chunks([frame], path)
+
+
+def write_chunks(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    """As `write_table`, for a table that comes in pieces with the same columns."""
+    write_atomically(path, (_as_csv(own, number == 0) for number, own in enumerate(frames)))
+
+
+def _as_csv(frame: pd.DataFrame, with_header: bool) -> bytes:
     guarded = frame.copy(deep=False)
     for position, (_, column) in enumerate(frame.items()):
         if not pd.api.types.is_numeric_dtype(column):
             guarded.isetitem(position, _guard(column.astype("str")).array)
     header = list(_guard(pd.Series(frame.columns, dtype="str")))
-    write_atomically(path, guarded.to_csv(index=False, header=header).encode())
+    return guarded.to_csv(index=False, header=with_header and header).encode()
 
 
 def _guard(text: "pd.Series[str]") -> "pd.Series[str]":

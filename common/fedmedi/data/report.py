@@ -33,6 +33,13 @@ class GlucoseSummary(BaseModel):
     above_250: float
 
 
+class VariableReport(BaseModel):
+    values: int
+    records: int
+    spread: list[float]
+    """The lowest, median and highest value."""
+
+
 class ReadReport(BaseModel):
     file: str
     rows: int = 0
@@ -51,6 +58,10 @@ class ReadReport(BaseModel):
     """By modality, the patients who have no row in the table of patients."""
     images: int = 0
     cgm: dict[str, GlucoseSummary] = {}
+    labs: dict[str, VariableReport] = {}
+    unused_variables: list[str] = []
+    notes: int = 0
+    visits: int = 0
 
     def drop(self, what: str, count: int) -> None:
         if count:
@@ -59,6 +70,8 @@ class ReadReport(BaseModel):
     def log(self) -> None:
         readings = sum(own.readings for own in self.cgm.values())
         counts = {"rows": self.rows, "CGM readings": readings, "images": self.images}
+        counts["lab values"] = sum(own.values for own in self.labs.values())
+        counts |= {"notes": self.notes, "visits": self.visits}
         read = ", ".join(f"{count} {what}" for what, count in counts.items() if count)
         logger.info("%s: read %s of %d patients", self.file, read or "nothing", self.patients)
         for file, reason in self.skipped.items():

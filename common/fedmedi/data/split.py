@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from fedmedi.data.holdout import assign_parts, stable_fractions
 from fedmedi.data.output import write_table
 from fedmedi.errors import InputError
 from fedmedi.files import new_folder
+from fedmedi.modalities import MODALITIES
 
 MIN_SITE_PATIENTS = 20
 MIN_WEARERS = 3
@@ -44,6 +46,9 @@ class Split:
         hasher.update(cohort.ids.assign(site=self.sites).to_csv().encode())
         for values in (*cohort.labels.values(), *cohort.inputs.values()):
             hasher.update(b"" if values.dtype == object else values.tobytes())
+        for name, values in cohort.inputs.items():
+            for piece in MODALITIES[name].content(values):
+                hasher.update(piece)
         return json.dumps({"format": 1, "inputs": hasher.hexdigest()}).encode()
 
     @property
@@ -62,6 +67,8 @@ def plan_split(
     if parts is None:
         parts = assign_parts(study, cohort.patient_ids, "central")
     training = parts == "train"
+    if study.split.by:
+        return Split(cohort, parts[patient_of_row], _own_sites(patients, training)[patient_of_row])
     least = MIN_SITE_PATIENTS
     if "cgm" in study.modalities:
         least = np.clip(training.sum() // (2 * sites), MIN_WEARERS, least)
@@ -85,6 +92,30 @@ def write_split(split: Split, out: Path) -> None:
             split.cohort.take(chosen).write(draft / name)
         assignment = split.cohort.ids.assign(part=split.parts, site=split.sites)
         write_table(assignment, draft / "assignment.csv")
+
+
+def _own_sites(patients: Cohort, training: Array) -> Array:
+    """A site for each value of the study's column. A patient stays where their first record is."""
+    names = (
+        pd.Series(patients.homes, dtype="str").replace("", "unknown").map(_site_name).to_numpy(str)
+    )
+    sizes = pd.Series(names[training]).value_counts().reindex(np.unique(names), fill_value=0)
+    if not patients.study.federation.min_sites <= len(sizes) <= MAX_SITES:
+        problem = f"has {len(sizes)} different values, and the study needs a site for each"
+    elif sizes.min() < MIN_SITE_PATIENTS:
+        problem = (
+            f"gives {sizes.idxmin()} {sizes.min()} training patients, under {MIN_SITE_PATIENTS}"
+        )
+    else:
+        return names
+    raise InputError(
+        f"{patients.report.file}: the column {patients.study.split.by!r} {problem}. "
+        "Fill it in or group its values, or remove 'by' under [split]."
+    )
+
+
+def _site_name(value: str) -> str:
+    return "site-" + "-".join(re.findall("[a-z0-9]+", value))[:40]
 
 
 def _draw_sites(study: Study, patients: Cohort, sites: int, alpha: float) -> Array:

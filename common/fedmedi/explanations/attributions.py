@@ -11,6 +11,7 @@ from fedmedi.explanations.case import Case
 from fedmedi.explanations.engines import mean_gradients, shapley_values
 from fedmedi.modalities.dissection import Credit
 from fedmedi.models.attention import recorded_attention
+from fedmedi.models.encoder import Tokens
 
 STEPS = 100
 
@@ -76,14 +77,17 @@ def attention(case: Case) -> Credit:
 
 
 def modality_attention(case: Case) -> Array:
-    """[asking, asked] in the fusion. Rows add up to one."""
-    tokens = case.own_tokens
-    with recorded_attention(case.network.fusion(case.task)) as layers:
-        case.score(tokens)
-    shares = np.mean([own.cpu().numpy() for own in layers], axis=0)
-    present = np.concatenate([own.present[0].cpu().numpy() for own in tokens.values()], axis=1)
-    owner = np.eye(len(tokens)).repeat([own.present.shape[2] for own in tokens.values()], axis=0)
-    matrix = owner.T @ (shares * present[..., None]).sum(axis=0) @ owner
+    """[asking, asked] in the fusion. Rows add up to one. A term attends to itself alone."""
+    fusion, matrix = case.network.fusion(case.task), np.eye(len(case.dissections))
+    rows = {name: Tokens(own.values[0], own.present[0]) for name, own in case.own_tokens.items()}
+    if tokens := fusion.attending(rows):
+        with recorded_attention(fusion) as layers:
+            fusion(rows)
+        shares = np.mean([own.cpu().numpy() for own in layers], axis=0)
+        present = np.concatenate([own.present.cpu().numpy() for own in tokens.values()], axis=1)
+        attends = np.isin(list(rows), list(tokens))
+        owner = matrix[attends].repeat([own.present.shape[1] for own in tokens.values()], axis=0)
+        matrix = owner.T @ (shares * present[..., None]).sum(axis=0) @ owner + np.diag(~attends)
     return np.asarray(matrix / matrix.sum(axis=1, keepdims=True))
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from fedmedi.arrays import Array, places_within
 from fedmedi.data.cohort import Cohort
 from fedmedi.data.holdout import stable_fractions
+from fedmedi.modalities import MODALITIES
 from fedmedi.models.network import Network
 from fedmedi.saved_model import Description
 from fedmedi.training.examples import group_of
@@ -36,7 +37,8 @@ def embedded_background(
     eligible: Array,
 ) -> Tensor:
     """[cases, ...], from the eligible ones, which all have the modality."""
-    cases = stratified_cases(cohort, task, eligible, SIZE, "background")
+    size = MODALITIES[modality].background_cases
+    cases = stratified_cases(cohort, task, eligible, size, "background")
     records, record_of = np.unique(cohort.owners(task)[cases], return_inverse=True)
     chosen, places = cohort.take(records), places_within(cohort.case_counts(task))[cases]
     group = group_of(description.only(task, modality), chosen, task)

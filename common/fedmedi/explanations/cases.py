@@ -169,7 +169,7 @@ class Cases:
                 views, view_of_row[name] = np.unique(keys, return_inverse=True)
                 fitted = description.preprocessing[name]
                 subject = Subject(
-                    Preparation(cohort.study, description.architecture, fitted, training=False),
+                    Preparation(cohort.study, description.architecture, fitted, False, self.task),
                     cohort.site,
                     self.network.encoder_of[name],
                     self.task,

@@ -12,6 +12,7 @@ from fedmedi.importers import (
     diabetes130,
     hall,
     nhanes,
+    physionet2012,
     pima,
     retina,
     reviews,
@@ -37,6 +38,7 @@ DATASETS = {
     "eyepacs": retina.EYEPACS,
     "idrid": retina.IDRID,
     "drugscom": reviews.DATASET,
+    "physionet2012": physionet2012.DATASET,
 }
 
 

@@ -1,5 +1,6 @@
 """A site folder that holds one imported dataset or several, with one study for them all."""
 
+import itertools
 import json
 import tomllib
 from collections import Counter
@@ -13,7 +14,7 @@ import tomlkit
 
 from fedmedi.config.study import Study
 from fedmedi.config.writer import study_text
-from fedmedi.data.output import write_table
+from fedmedi.data.output import write_chunks, write_table
 from fedmedi.data.tables import Header, read_table
 from fedmedi.errors import InputError
 from fedmedi.files import (
@@ -53,14 +54,23 @@ class Collection:
 
     def add(self, imported: Imported, credit: str) -> Counter[str]:
         """Returns what was left out."""
+        if self.credits and imported.tables:
+            raise InputError(
+                f"{self.folder}: holds another dataset. {self.name} needs a new folder."
+            )
         if self.credits:
             return self._write(self.folder, imported, credit, self._joint_study(imported, credit))
         study = {"name": self.name, "features": imported.features, "tasks": imported.tasks}
+        study |= imported.settings
         with new_folder(self.folder) as draft:
             return self._write(draft, imported, credit, study_text(study, credit.splitlines()))
 
     def _write(self, out: Path, imported: Imported, credit: str, study: str) -> Counter[str]:
         """The credit comes last, and an import that stopped before it can be run again."""
+        for stem, pieces in imported.tables.items():
+            filled = (own for own in pieces if len(own))
+            if (first := next(filled, None)) is not None:
+                write_chunks(itertools.chain([first], filled), out / f"{stem}.csv")
         left_out = Counter(imported.left_out)
         for patient, exports in imported.exports.items():
             if trace := merge(exports, left_out):

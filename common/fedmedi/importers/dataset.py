@@ -1,6 +1,6 @@
 """What importers share: their result, and columns declared as data."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
@@ -38,6 +38,10 @@ class Imported:
     medications: pd.DataFrame | None = None
     recommends: bool = False
     """Whether the study has `[drugs]`."""
+    tables: Mapping[str, Iterable[pd.DataFrame]] = field(default_factory=dict)
+    """Such as `labs`, in pieces that are read as they are written. They may add to `left_out`."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Further tables of the study, such as `[labs]`."""
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,19 @@ from fedmedi.modalities.base import ItemisedModality, LabellingModality, Modalit
 from fedmedi.modalities.cgm import Cgm
 from fedmedi.modalities.clinical import Clinical
 from fedmedi.modalities.fundus import Fundus
+from fedmedi.modalities.labs import Labs
 from fedmedi.modalities.medications import Medications
+from fedmedi.modalities.notes import Notes
+from fedmedi.modalities.visits import Visits
 
 MODALITIES: dict[str, Modality] = {
     "clinical": Clinical(),
     "cgm": Cgm(),
     "fundus": Fundus(),
     "medications": Medications(),
+    "labs": Labs(),
+    "notes": Notes(),
+    "visits": Visits(),
 }
 
 ITEMISED = {name: own for name, own in MODALITIES.items() if isinstance(own, ItemisedModality)}

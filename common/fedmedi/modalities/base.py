@@ -1,7 +1,7 @@
 """What the rest of the product needs from a kind of input."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -43,6 +43,12 @@ class Feed:
         counts, none = np.array([len(own) for own in views], dtype=int), np.empty(0, dtype=int)
         return cls(fetch, np.concatenate([none, *views]), counts, np.concatenate([none, *items]))
 
+    @classmethod
+    def by_record(cls, fetch: Fetch, present: Array) -> "Feed":
+        """A record that has the input is its own key."""
+        rows = np.flatnonzero(present)
+        return cls(fetch, rows, present.astype(int), rows[:0])
+
 
 @dataclass(frozen=True)
 class Preparation:
@@ -50,6 +56,8 @@ class Preparation:
     architecture: Architecture
     fitted: JsonValue
     training: bool
+    task: str
+    """One of the tasks that share the feed."""
 
 
 class Modality(ABC):
@@ -59,6 +67,10 @@ class Modality(ABC):
     """
 
     title: str
+    file: str
+    """Where a site folder has it."""
+    background_cases = 100
+    """How many other patients an explanation compares a case with."""
     is_embedding = False
     """Its summary is thousands of learnt features, of which trees get the main components."""
 
@@ -78,6 +90,10 @@ class Modality(ABC):
         """The values of records that lack this input."""
         return objects([None] * count)
 
+    def view(self, study: Study, task: str) -> object:
+        """Tasks share a feed if this is equal for them."""
+        return None
+
     def parts(self, study: Study, task: str, values: Array) -> set[str]:
         """The encoder's blocks, besides the shared one, that these records train."""
         return set()
@@ -88,6 +104,10 @@ class Modality(ABC):
 
     def warm(self, study: Study, values: Array) -> None:  # noqa: B027
         """Do the slow work that can be cached, before any deadline runs."""
+
+    def content(self, values: Array) -> Iterator[bytes]:
+        """What tells these values from others, where the report of their reading does not."""
+        return iter(())
 
     def shared_content(self, first: Array, second: Array) -> str | None:
         """The name of a file in `second` that is a copy of one in `first`."""
@@ -135,6 +155,12 @@ class Modality(ABC):
 
 class LabellingModality(Modality):
     """Its own files hold the labels of some tasks."""
+
+    hides_labels = False
+    """A label is a part of the input, so a case has either its label or all of its input."""
+
+    def with_labels_hidden(self, values: Array) -> Array:
+        return values
 
     @abstractmethod
     def has_labels(self, study: Study, task: str, folder: SiteFolder) -> bool: ...

@@ -30,3 +30,18 @@ class Census(ABC):
     @abstractmethod
     def restore(self, sums: Blocks) -> Blocks:
         """From the sites' summed blocks, the totals that the modality's `fit` takes."""
+
+
+class EmptyCensus(Census):
+    """For an input that needs no statistics."""
+
+    sizes = {}
+
+    def rows(self, values: Array) -> dict[str, Rows]:
+        return {}
+
+    def accepts(self, fitted: JsonValue) -> bool:
+        return True
+
+    def restore(self, sums: Blocks) -> Blocks:
+        return {}

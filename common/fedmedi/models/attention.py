@@ -31,9 +31,15 @@ class AttentionBlock(nn.Module):
 
         `present` is [rows, tokens]. No token attends to one that is absent.
         """
+        return self.fed_forward(self.attended(tokens, present, keep))
+
+    def attended(self, tokens: Tensor, present: Tensor | None, keep: int | None = None) -> Tensor:
         normed = self.attention_norm(tokens)
         attend = self._attend_from_first if 1 in (keep, tokens.shape[1]) else self._attend
-        tokens = tokens[:, :keep] + self.dropout(self.output(attend(normed, present)[:, :keep]))
+        added: Tensor = self.dropout(self.output(attend(normed, present)[:, :keep]))
+        return tokens[:, :keep] + added
+
+    def fed_forward(self, tokens: Tensor) -> Tensor:
         result: Tensor = tokens + self.dropout(self.feed_forward(tokens))
         return result
 

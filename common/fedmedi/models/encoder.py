@@ -1,10 +1,19 @@
 """What the network needs from a modality's encoder."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
+
+Role = Literal["tokens", "stream", "term"]
+"""How the fusion takes an encoder's output.
+
+Tokens attend to each other. A stream is a run of steps in time, which becomes tokens first. A
+term is only added, so that its share of a score can be told exactly.
+"""
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,7 @@ class Tokens:
 class Encoder(nn.Module, ABC):
     width: int
     inference_rows = 1024
+    role: Role = "tokens"
 
     def forward(self, inputs: Tensor, task: str) -> Tokens:
         return self.mix(self.embed(inputs, task), task)
@@ -48,6 +58,13 @@ class Encoder(nn.Module, ABC):
     def blocks(self) -> dict[str, list[Tensor]]:
         """Every parameter once, grouped by which sites can train it. "" names the shared part."""
         return {"": list(self.parameters())}
+
+    def borrow(self, encoders: Mapping[str, "Encoder"]) -> None:
+        """Take up what it shares with the network's other encoders."""
+
+    def tuning(self, round_: int) -> tuple[list[nn.Parameter], float]:
+        """Parameters that have a learning rate of their own, and that rate. Zero freezes them."""
+        return [], 0.0
 
     def load_pretrained(self) -> None:
         """Only the server does this. Sites get the weights from it."""

@@ -52,10 +52,13 @@ class Network(nn.Module):
             for name in study.modalities:
                 _seed(study, name)
                 self.encoder_of[name] = MODALITIES[name].encoder(study, architecture)
+            for encoder in self.encoder_of.values():
+                encoder.borrow(self.encoder_of)
+            interleaved = not study.notes or study.notes.fusion == "interleaved"
             for task, names in self._fused.items():
                 _seed(study, self._fusion_name(task))
-                widths = {name: self.encoder_of[name].width for name in names}
-                self.fusion_of[self._fusion_name(task)] = Fusion(widths, architecture)
+                own = {name: self.encoder_of[name] for name in names}
+                self.fusion_of[self._fusion_name(task)] = Fusion(own, architecture, interleaved)
             self.head_of = {name: _head(study, architecture, name) for name in sorted(study.tasks)}
         self.encoders, self.fusions = nn.ModuleDict(self.encoder_of), nn.ModuleDict(self.fusion_of)
         # By position, since a task's name need not be a legal name for a module.

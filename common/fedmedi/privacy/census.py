@@ -54,7 +54,7 @@ def totals(cohort: Cohort, modalities: Collection[str]) -> Blocks:
 
 
 def absent_blocks(site: SiteSettings) -> set[str]:
-    return {f"clinical/{name}" for name in site.absent}
+    return {f"{table}/{name}" for name in site.absent for table in ("clinical", "labs")}
 
 
 def constants(study: Study, modalities: Collection[str]) -> Blocks:

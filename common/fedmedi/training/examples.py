@@ -102,15 +102,24 @@ class Examples:
         study, alike = cohort.study, dict[str, list[str]]()
         for name in sorted(tasks or cohort.labels):
             task, inputs = study.tasks[name], statistics.inputs[name]
-            sight = (task.asked_of, sorted(task.inputs), inputs, study.visible_features(name))
-            alike.setdefault(str(sight), []).append(name)
-        feeds = {
-            name: MODALITIES[name].feed(
-                Preparation(study, architecture, statistics.preprocessing[name], training),
-                cohort.inputs[name],
+            views = [MODALITIES[own].view(study, name) for own in inputs]
+            sight = (
+                task.asked_of,
+                sorted(task.inputs),
+                inputs,
+                study.visible_features(name),
+                views,
             )
-            for name in sorted({n for own in alike.values() for n in statistics.inputs[own[0]]})
-        }
+            alike.setdefault(str(sight), []).append(name)
+        feeds: dict[tuple[str, object], Feed] = {}
+
+        def feed(name: str, task: str) -> Feed:
+            if (key := (name, MODALITIES[name].view(study, task))) not in feeds:
+                fitted = statistics.preprocessing[name]
+                preparation = Preparation(study, architecture, fitted, training, task)
+                feeds[key] = MODALITIES[name].feed(preparation, cohort.inputs[name])
+            return feeds[key]
+
         groups, labels = [], {}
         for first, *others in alike.values():
             inputs = statistics.inputs[first]
@@ -118,7 +127,7 @@ class Examples:
                 [first, *others],
                 study.tasks[first].asked_of,
                 cohort.owners(first),
-                {name: feeds[name] for name in inputs},
+                {name: feed(name, first) for name in inputs},
                 {name: cohort.has_input(first, name) for name in inputs},
                 cohort.can_answer(first, inputs),
             )

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from fedmedi.training.examples import Examples, Group, Keys
 
 MIN_BATCH_ROWS = 8
 MAX_GRADIENT_NORM = 1.0
+TUNING_EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Trainer:
     device: Device
     pretraining: bool = False
     """Each case then shows one modality only, so that every encoder learns by itself."""
+    round: int = 1
 
     def train(self, network: Network, examples: Examples, seed: int) -> None:
         """One round's local epochs, in place."""
@@ -37,7 +40,7 @@ class Trainer:
         parameters = list(network.to(self.device.kind).train().parameters())
         anchors = {p: p.detach().clone() for p in parameters} if proximal else {}
         optimiser = torch.optim.AdamW(
-            parameters,
+            self._groups(network),
             settings.learning_rate,
             eps=settings.adam_epsilon,
             weight_decay=settings.weight_decay,
@@ -62,6 +65,14 @@ class Trainer:
             scores = output * readout.scale + torch.tensor(readout.intercept, device=output.device)
             total = total + self._kinds[task].loss(scores, known.values, readout).sum()
         return total
+
+    def _groups(self, network: Network) -> list[dict[str, Any]]:
+        tuned = [own.tuning(self.round) for own in network.encoder_of.values()]
+        apart = {own.requires_grad_(rate > 0) for parameters, rate in tuned for own in parameters}
+        return [
+            {"params": [own for own in network.parameters() if own not in apart]},
+            *({"params": own, "lr": rate, "eps": TUNING_EPSILON} for own, rate in tuned if rate),
+        ]
 
     def _steps(
         self,

@@ -40,7 +40,7 @@ def train_pooled(
     best_loss, best_round = np.inf, 0
     for number in range(1, schedule.rounds + 1):
         network.load_flat(latest)
-        own = replace(trainer, pretraining=number <= schedule.pretraining)
+        own = replace(trainer, pretraining=number <= schedule.pretraining, round=number)
         own.train(network, examples, int(random.integers(2**62)))
         latest = network.flat()
         average = running_average(study, number, average, latest)

@@ -58,8 +58,9 @@ def reconstructions(model: Model) -> Iterator[tuple[str, Reconstruction]]:
     own, network = model.description, model.network
     tasks = sorted(own.study.predicted_tasks, key=lambda task: len(own.inputs[task]))
     for name in own.study.modalities:
-        preparation = Preparation(own.study, own.architecture, own.preprocessing[name], False)
         for task in [task for task in tasks if name in own.inputs[task]][:1]:
+            fitted = own.preprocessing[name]
+            preparation = Preparation(own.study, own.architecture, fitted, False, task)
             way = MODALITIES[name].reconstruction(preparation, network.encoder_of[name], task)
             if way:
                 yield name, way

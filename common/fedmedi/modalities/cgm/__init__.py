@@ -75,6 +75,7 @@ class Recording:
 
 class Cgm(ItemisedModality):
     title = "Glucose profile"
+    file = "cgm/"
 
     def records(self, folder: SiteFolder) -> pd.DataFrame:
         patients = exports_by_patient(folder.path) if folder.path and folder.allows("cgm") else {}

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 class Clinical(Modality):
     title = "Clinical record"
+    file = "patients.csv"
 
     def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
         needed = _seen(study, tasks)
@@ -87,14 +88,13 @@ class Clinical(Modality):
     def census(self, study: Study) -> "Census":
         from fedmedi.modalities.clinical.census import ClinicalCensus
 
-        return ClinicalCensus(study, sorted(_seen(study, study.tasks)))
+        return ClinicalCensus(study.features, sorted(_seen(study, study.tasks)))
 
     def feed(self, preparation: Preparation, values: Array) -> Feed:
         scales = scaling.SCALES.validate_python(preparation.fitted)
         prepared = scaling.scale_all(preparation.study, scales, values)
-        known = ~np.isnan(values).all(axis=1)
-        rows = np.flatnonzero(known)
-        return Feed(lambda keys, _: prepared[keys], rows, known.astype(int), rows[:0])
+        known = np.asarray(~np.isnan(values).all(axis=1))
+        return Feed.by_record(lambda keys, _: prepared[keys], known)
 
     def encoder(self, study: Study, architecture: Architecture) -> "Encoder":
         from fedmedi.modalities.clinical.encoder import ClinicalEncoder

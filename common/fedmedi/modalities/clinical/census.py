@@ -1,12 +1,12 @@
 """Each feature's coarse histogram, whose last cell counts the missing values."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 from pydantic import JsonValue
 
 from fedmedi.arrays import Array, Blocks
-from fedmedi.config.study import Study
+from fedmedi.config.feature import Feature
 from fedmedi.data.histogram import Grid
 from fedmedi.modalities.census import Census
 from fedmedi.modalities.clinical.scaling import SCALES
@@ -15,11 +15,11 @@ from fedmedi.privacy.noise import Noisy, Rows, one_hot
 
 
 class ClinicalCensus(Census):
-    def __init__(self, study: Study, features: Iterable[str]) -> None:
-        self._features, self._names = study.features, sorted(study.features)
-        self._grids = {name: CoarseGrid(Grid(study.features[name].range)) for name in features}
+    def __init__(self, features: Mapping[str, Feature], counted: Iterable[str]) -> None:
+        self._features, self._names = features, sorted(features)
+        self._grids = {name: CoarseGrid(Grid(features[name].range)) for name in counted}
         self.sizes = {
-            name: 1 + (len(study.features[name].values) or grid.size)
+            name: 1 + (len(features[name].values) or grid.size)
             for name, grid in self._grids.items()
         }
 

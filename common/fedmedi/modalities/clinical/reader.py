@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedmedi.arrays import Array
-from fedmedi.config.study import Feature
+from fedmedi.config.feature import Feature
 from fedmedi.data.columns import Columns
 from fedmedi.modalities.clinical.units import MEASUREMENTS, same_unit, to_unit
 

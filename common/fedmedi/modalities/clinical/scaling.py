@@ -7,11 +7,13 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from fedmedi.arrays import Array
-from fedmedi.config.study import Feature, Study
+from fedmedi.config.feature import Feature
+from fedmedi.config.study import Study
 from fedmedi.data.histogram import Grid, quantile_bins
 
 # Evenly spaced in normal scores, from the 0.1st to the 99.9th percentile.
 _LEVELS = np.array([NormalDist().cdf(score) for score in np.linspace(-3, 3, 49)])
+_FAR = 10.0
 
 
 class Scale(BaseModel):
@@ -72,6 +74,10 @@ def fit(feature: Feature, counts: Array, method: str) -> Scale:
         low, median, high = centres[quantile_bins(counts, np.array([0, 0.5, 1]))]
         knots = [low, high if high > low else low + 1]
         return Scale(knots=knots, scaled=[0, 1], fill=median, usual=usual)
+    if method == "z-score":
+        mean = np.average(centres, weights=counts)
+        sd = np.sqrt(np.average((centres - mean) ** 2, weights=counts)) or 1.0
+        return Scale(knots=[mean - _FAR * sd, mean + _FAR * sd], scaled=[-_FAR, _FAR], usual=usual)
     bins = np.unique(quantile_bins(counts, _LEVELS))
     mid_ranks = (np.cumsum(counts) - counts / 2)[bins] / counts.sum()
     scores = [NormalDist().inv_cdf(rank) for rank in np.clip(mid_ranks, _LEVELS[0], _LEVELS[-1])]

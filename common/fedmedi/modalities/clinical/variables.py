@@ -9,8 +9,9 @@ import numpy as np
 from pydantic import JsonValue
 
 from fedmedi.arrays import Array
+from fedmedi.config.feature import Feature
 from fedmedi.config.site import SiteSettings
-from fedmedi.config.study import Feature, Study
+from fedmedi.config.study import Study
 from fedmedi.data.histogram import Grid
 from fedmedi.data.spelling import MISSING, value_key
 from fedmedi.errors import InputError, listing

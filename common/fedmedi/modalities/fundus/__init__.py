@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 class Fundus(ItemisedModality):
     title = "Retina photograph"
+    file = "fundus.csv"
     is_embedding = True
 
     def records(self, folder: SiteFolder) -> pd.DataFrame:
@@ -93,13 +94,14 @@ class Fundus(ItemisedModality):
         return _inputs(study, study.architecture).fit(totals) if totals else {}
 
     def census(self, study: Study) -> "Census":
-        from fedmedi.modalities.fundus.census import FeatureCensus, PixelCensus
+        from fedmedi.modalities.census import EmptyCensus
+        from fedmedi.modalities.fundus.census import FeatureCensus
         from fedmedi.modalities.fundus.inputs import FrozenInputs
 
         inputs = _inputs(study, study.architecture)
         if isinstance(inputs, FrozenInputs):
             return FeatureCensus(inputs, _is_worth_writing)
-        return PixelCensus()
+        return EmptyCensus()
 
     def feed(self, preparation: Preparation, values: Array) -> Feed:
         usable = self.usable_items(values)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from fedmedi.errors import InputError
 from fedmedi.files import read_text
+from fedmedi.pretrained import from_hub
 
 WEIGHTS, CONFIG, PREPROCESSOR = "model.safetensors", "config.json", "preprocessor_config.json"
 FILES = (WEIGHTS, CONFIG, PREPROCESSOR)
@@ -51,15 +52,8 @@ def _find(name: str) -> Backbone:
 
 
 def _from_hub(name: str) -> Path:
-    """The hub is asked only for what is not here yet."""
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
-
     try:
-        held = [try_to_load_from_cache(name, file) for file in FILES]
-        if all(isinstance(path, str) for path in held):
-            return Path(str(held[0])).parent
-        return Path(str(snapshot_download(name, allow_patterns=list(FILES))))
+        return from_hub(name, FILES)
     except Exception as error:  # The hub's client raises many kinds.
         raise InputError(
             f"The backbone {name!r} is no folder, and cannot be downloaded "

@@ -16,21 +16,6 @@ from fedmedi.privacy.noise import CLEAR, Noisy, Rows
 USUAL_SD = 0.3
 
 
-class PixelCensus(Census):
-    """Pixels need no statistics."""
-
-    sizes = {}
-
-    def rows(self, values: Array) -> dict[str, Rows]:
-        return {}
-
-    def accepts(self, fitted: JsonValue) -> bool:
-        return True
-
-    def restore(self, sums: Blocks) -> Blocks:
-        return {}
-
-
 class FeatureCensus(Census):
     def __init__(self, inputs: FrozenInputs, usable: Callable[[Photo], bool]) -> None:
         self._inputs, self._usable = inputs, usable

@@ -21,9 +21,14 @@ from fedmedi.modalities.fundus.features import TOKENS, Extractor, features
 from fedmedi.modalities.fundus.photo import RECIPE, Photo
 from fedmedi.models.attention import received_attention, recorded_attention
 from fedmedi.models.encoder import Encoder
-
-_MARK_BYTES = 8
-
+from fedmedi.pretrained import (
+    MARK_BYTES,
+    MARK_SIZE,
+    agreed_mark,
+    mark_moments,
+    mean_and_sd,
+    moments,
+)
 
 # Only explanations keep the backbone in memory.
 _extractor = lru_cache(maxsize=1)(Extractor)
@@ -112,26 +117,24 @@ class FrozenInputs(Inputs):
         features(photos, self.settings, self.settings.views)
 
     def count_sizes(self) -> dict[str, int]:
-        return {"features": 1 + 2 * TOKENS * self.settings.width, "backbone": 1 + 2 * _MARK_BYTES}
+        return {"features": 1 + 2 * TOKENS * self.settings.width, "backbone": MARK_SIZE}
 
     def count(self, photos: list[Photo]) -> Blocks:
         plain = features(photos, self.settings, 1).reshape(len(photos), -1).astype(np.float32)
-        return {"features": _moments(plain), "backbone": self.mark_moments()}
+        return {"features": moments(plain), "backbone": self.mark_moments()}
 
     def mark_moments(self) -> Array:
-        """Summed over sites, these have no spread if all have the same backbone."""
-        return _moments(np.frombuffer(self.mark(), np.uint8)[None].astype(float))
+        return mark_moments(self.mark())
 
     def fit(self, totals: Blocks) -> JsonValue:
-        mark, spread = _mean_and_sd(totals["backbone"])
-        if spread.max() > 1e-3:
+        if not (mark := agreed_mark(totals["backbone"])):
             raise InputError(
                 f"The sites have different copies of the backbone {self.settings.backbone!r}. "
                 f"Give every site the same files, and set {OVERRIDE} to their folder."
             )
-        mean, sd = _mean_and_sd(totals["features"])
+        mean, sd = mean_and_sd(totals["features"])
         return FeatureScaling(
-            backbone=mark.round().astype(np.uint8).tobytes().hex(),
+            backbone=mark,
             mean=mean.round(4).tolist(),
             sd=np.maximum(sd, 0.1 * np.median(sd) + 1e-3).round(4).tolist(),
         ).model_dump()
@@ -164,13 +167,4 @@ class FrozenInputs(Inputs):
         )
 
     def mark(self) -> bytes:
-        return Backbone.find(self.settings.backbone).digest[:_MARK_BYTES]
-
-
-def _moments(rows: Array) -> Array:
-    return np.concatenate([[len(rows)], *((rows**n).sum(axis=0, dtype=float) for n in (1, 2))])
-
-
-def _mean_and_sd(moments: Array) -> tuple[Array, Array]:
-    mean, square = moments[1:].reshape(2, -1) / moments[0]
-    return mean, np.sqrt(np.maximum(0, square - mean**2))
+        return Backbone.find(self.settings.backbone).digest[:MARK_BYTES]

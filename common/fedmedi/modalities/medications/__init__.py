@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 class Medications(LabellingModality):
     title = "Medications"
+    file = "medications.csv"
 
     def records(self, folder: SiteFolder) -> pd.DataFrame:
         """Only where no table of patients says who is here."""

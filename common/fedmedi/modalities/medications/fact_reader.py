@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from fedmedi.arrays import Array
-from fedmedi.config.study import Feature, Study
+from fedmedi.config.feature import Feature
+from fedmedi.config.study import Study
 from fedmedi.data.columns import Columns
 from fedmedi.data.folder import SiteFolder
 from fedmedi.data.spelling import value_key

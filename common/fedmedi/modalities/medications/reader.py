@@ -3,21 +3,18 @@
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import pandas as pd
 
 from fedmedi.arrays import Array, objects
 from fedmedi.config.study import Study
 from fedmedi.data.columns import Columns
 from fedmedi.data.folder import SiteFolder
+from fedmedi.data.matching import matched
 from fedmedi.data.spelling import value_key
-from fedmedi.data.tables import NoRows
 from fedmedi.data.times import DAY
 from fedmedi.drugs.references import read_formulary
-from fedmedi.errors import InputError
 from fedmedi.modalities.medications.fact_reader import read_facts
 from fedmedi.modalities.medications.treatment import Prescription, Treatment
 
@@ -27,18 +24,12 @@ MAX_NAME_LETTERS = 1000
 UNNAMED = "unnamed drug"
 _EPOCH = datetime(1970, 1, 1)
 _NOTHING = re.compile(r"nkd?a|nil|(no|none)( known)?( drug)?( medications?| allerg(y|ies))?\.?")
-_EXPONENT = r"\d[.,]\d+[Ee]\+\d+"
 
 Entry = TypeVar("Entry")
 
 
 def drug_table(folder: SiteFolder, stem: str) -> tuple[Columns | None, bool]:
-    """Also whether the folder has it. A header alone says that nobody has any."""
-    try:
-        table = folder.table(stem) if folder.allows(MEDICATIONS) else None
-    except NoRows:
-        return None, True
-    return table, table is not None
+    return folder.entries(stem, MEDICATIONS)
 
 
 def read_treatments(study: Study, folder: SiteFolder) -> Array:
@@ -70,12 +61,7 @@ def read_treatments(study: Study, folder: SiteFolder) -> Array:
 
 def _texts(table: Columns) -> list[str]:
     """Each row's drug, with "" where a row says that there is none. A blank does not say so."""
-    if not (header := table.find("drug")):
-        raise InputError(
-            f"{table.table.source}: has no column 'drug'. Add it, or give your name for it in "
-            'site.toml: drug = "..." under [columns].'
-        )
-    column = table.table.cells[header].astype("str").fillna("")
+    column = table.need("drug").astype("str").fillna("")
     if (too_long := (column.str.len() > MAX_NAME_LETTERS).to_numpy()).any():
         raise table.table.error(column, too_long, "is too long for a drug's name. Shorten it.")
     keys = {text: value_key(text) for text in column.unique()}
@@ -121,43 +107,10 @@ def _by_record(
     found: list[list[Entry]] = [[] for _ in range(len(folder.ids) * is_there)]
     if table is None:
         return found
-    entries, ids = read(table), table.ids(distinct=False, blank_records=True).reset_index()
-    is_ours = ids["patient_id"].isin(folder.ids["patient_id"]).to_numpy()
-    _check_strangers(folder, table, ids["patient_id"], is_ours)
-    if not is_ours.any():
-        return []
+    entries = read(table)
     # An allergy lasts, whichever record it was noted in.
-    by_record = stem == MEDICATIONS and "record_id" in folder.ids
-    named = ids.get("record_id", pd.Series("", ids.index)).ne("") & by_record
-    records = folder.ids.reset_index(names="record")
-    pairs = ids[~named].merge(records, on="patient_id")
-    if named.any():
-        pairs = pd.concat([pairs, ids[named].merge(records, on=["patient_id", "record_id"])])
-    if (lost := is_ours & ~ids["index"].isin(pairs["index"]).to_numpy()).any():
-        column = table.table.cells[table.find("record_id")]
-        raise table.table.error(column, lost, "is no record of this patient. Correct it.")
-    for row, record in sorted(zip(pairs["index"].tolist(), pairs["record"].tolist(), strict=True)):
+    rows, records = matched(folder, table, by_record=stem == MEDICATIONS)
+    for row, record in zip(rows.tolist(), records.tolist(), strict=True):
         if entry := entries[row]:
             found[record].append(entry)
-    return found
-
-
-def _check_strangers(
-    folder: SiteFolder, table: Columns, ids: "pd.Series[str]", is_ours: Array
-) -> None:
-    """An id that a spreadsheet has changed would silently lose its patient an allergy."""
-    if is_ours.all():
-        return
-
-    def loosely(own: "pd.Series[str]") -> "pd.Series[str]":
-        return own.str.casefold().str.replace(r"[.,]0+$|[\W_]|(?<![0-9])0+", "", regex=True)
-
-    changed = loosely(ids).isin(loosely(folder.ids["patient_id"])) | ids.str.fullmatch(_EXPONENT)
-    if (wrong := ~is_ours & changed.to_numpy()).any():
-        raise table.table.error(
-            table.table.cells[table.find("patient_id")],
-            wrong,
-            "is no patient's id, but looks like one that was changed. Copy it from patients.csv.",
-        )
-    name = Path(table.table.source).name
-    folder.report.drop(f"rows of {name} for patients who are not here", int((~is_ours).sum()))
+    return found if len(rows) else []
