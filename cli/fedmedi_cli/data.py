@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Check, import and split site folders.", no_args_is_help=True)
 
 _NAMES = (
-    "pima, brfss, nhanes, diabetes130, shanghai, colas, hall, hupa, ohio, aptos, eyepacs, idrid"
+    "pima, brfss, nhanes, diabetes130, shanghai, colas, hall, hupa, ohio, aptos, eyepacs, idrid, "
+    "drugscom, physionet2012, mimic3, mimic4, eicu; or a standard: omop, fhir"
 )
 DatasetName = Annotated[str, typer.Argument(help=_NAMES)]
 ImportFolder = Annotated[Path, typer.Argument(help="A new folder, or one with other imports.")]
@@ -70,6 +71,15 @@ def _say_report(report: "ReadReport") -> None:
         )
         for name, n in report.missing.items()
     )
+    if report.labs:
+        say("\nLabs in the window: values, records, then lowest, median and highest")
+    say_table(
+        (name, f"{own.values:,}", f"{own.records:,}", ", ".join(map("{:g}".format, own.spread)))
+        for name, own in report.labs.items()
+    )
+    for what, count in {"Notes in the window": report.notes, "Visits": report.visits}.items():
+        if count:
+            say(f"\n{what}: {count:,}")
     if report.cgm:
         readings = sum(own.readings for own in report.cgm.values())
         say(f"\nCGM: {readings:,} readings of {len(report.cgm):,} patients")
@@ -83,6 +93,8 @@ def _say_report(report: "ReadReport") -> None:
         say(f"\n{title}" if entries else f"\n{title}: nothing")
         say_table(entries.items())
     say(f"\nColumns not in the study: {listing(report.unused_columns, 100) or 'none'}")
+    if report.unused_variables:
+        say(f"Lab variables not in the study: {listing(report.unused_variables, 100)}")
 
 
 @app.command()

@@ -31,8 +31,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-Patients = str | os.PathLike[str] | pd.DataFrame
-"""A site folder, or a DataFrame with the columns of `patients.csv`."""
+Patients = str | os.PathLike[str] | pd.DataFrame | dict[str, pd.DataFrame]
+"""A site folder, a DataFrame with the columns of `patients.csv`, or several tables by name."""
+
+TABLES = ("patients", "labs", "notes", "visits", "medications", "allergies")
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,9 +133,9 @@ class Model:
 
         source, further = _source(patients), {"medications": medications, "allergies": allergies}
         if given := {name: own for name, own in further.items() if own is not None}:
-            if not isinstance(source, pd.DataFrame):
+            if isinstance(source, Path):
                 raise InputError(f"{source}: is a folder, so put {listing(given)} in it as a file.")
-            source = {"patients": source, **given}
+            source = (source if isinstance(source, dict) else {"patients": source}) | given
         return tables(self.recommender(source, interactions, formulary))[0]
 
     def recommender(
@@ -166,7 +168,11 @@ class Model:
     def read(
         self, patients: Patients, task: str | None, labels: Literal["optional", "ignored"]
     ) -> Cohort:
-        if task and isinstance(patients, pd.DataFrame) and (own := self.study.tasks[task].asked_of):
+        if (
+            task
+            and isinstance(patients, pd.DataFrame | dict)
+            and (own := self.study.tasks[task].asked_of)
+        ):
             raise InputError(
                 f"Task {task!r} needs {own} files. Give a site folder, not a DataFrame."
             )
@@ -216,6 +222,11 @@ class Model:
 
 
 def _source(patients: Patients) -> Source:
+    if isinstance(patients, dict):
+        for name, table in patients.items():
+            if name not in TABLES or not isinstance(table, pd.DataFrame):
+                raise InputError(f"{name!r} is no DataFrame of {listing(TABLES)}. Correct it.")
+        return patients
     if not isinstance(patients, str | os.PathLike | pd.DataFrame):
         raise InputError(f"Give a site folder or a DataFrame, not a {type(patients).__name__}.")
     return patients if isinstance(patients, pd.DataFrame) else Path(patients)

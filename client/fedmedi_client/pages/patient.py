@@ -9,12 +9,12 @@ from typing import Any
 from fedmedi.explanations.cases import Cases, Place
 from fedmedi.explanations.explainer import Explainer, network_in_use
 from fedmedi.explanations.outcomes import Outcome
-from fedmedi.explanations.results import Counterfactual, Explanation
+from fedmedi.explanations.results import Counterfactual, Explanation, Timeline
 from fedmedi.modalities import MODALITIES
 from fedmedi.modalities.cgm.trace import Trace
 from fedmedi.modalities.clinical.variables import title_of
 from fedmedi.web.pages import render
-from fedmedi_client.pages import glucose, retina, wording
+from fedmedi_client.pages import glucose, history, retina, stay, wording
 from fedmedi_client.pages.wording import Verdict
 
 MAIN_REASONS = 5
@@ -101,6 +101,20 @@ class PatientView:
         for name, cell in counterfactual.changes.items():
             own = self.cases.variables[name]
             yield own.title, own.words(own.parse(cell)), self.explanation.parts[name].value
+
+    def courses(self, explained: bool) -> list[stay.Course]:
+        return stay.courses(self.cases, self.place.record, self.explanation, explained)
+
+    @property
+    def spans(self) -> list[stay.Span]:
+        return stay.spans(self.cases, self.place.record, self.explanation)
+
+    @property
+    def timeline(self) -> Timeline | None:
+        return next(iter(self.explanation.timelines.values()), None)
+
+    def build_up(self, timeline: Timeline, anonymous: bool) -> history.BuildUp:
+        return history.build_up(timeline, self.explanation.prediction, self.outcome, anonymous)
 
     @cached_property
     def trace(self) -> Trace | None:

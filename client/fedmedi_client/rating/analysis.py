@@ -16,7 +16,7 @@ from fedmedi.comparisons import (
     top_jaccard,
 )
 from fedmedi.evaluation import Estimate, mean_estimate
-from fedmedi_client.rating.protocol import CONDITIONS, GENERAL, METHODS, SCALES, general_variables
+from fedmedi_client.rating.protocol import CONDITIONS, GENERAL, SCALES, general_variables, methods
 from fedmedi_client.rating.store import Store
 
 TOP = (1, 3, 5, 10)
@@ -94,15 +94,16 @@ def _scale(rows: pd.DataFrame, cases: int, seed: int) -> Scale:
 def _agreement(store: Store, scores: pd.DataFrame) -> Agreement:
     """A variable that a rater left blank counts as zero in the raters' mean."""
     seed, found = store.plan.seed, dict[int, dict[str, list[float]]]()
+    used = methods(store.cases)
     numbered = [general_variables(store.cases), *(case.variables for case in store.cases)]
     for number, variables in enumerate(numbered):
         totals = scores[scores["case"] == number].groupby("name")["score"].sum()
         theirs = totals.reindex(list(variables), fill_value=0).to_numpy(float)
         for k in [k for k in TOP if k < len(variables) and len(totals)]:
-            own = found.setdefault(k, {name: [] for name in (*METHODS, CHANCE)})
+            own = found.setdefault(k, {name: [] for name in (*used, CHANCE)})
             own[CHANCE].append(chance_jaccard(len(variables), k))
-            for method in METHODS:
-                ours = np.array([variable.attributions[method] for variable in variables.values()])
+            for method in used:
+                ours = np.array([variable.by(method) for variable in variables.values()])
                 own[method].append(top_jaccard(theirs, ours, k, seed))
     return {
         k: {name: mean_estimate(np.array(v), np.arange(len(v)), seed) for name, v in own.items()}

@@ -11,6 +11,7 @@ from fedmedi.data.holdout import stable_fractions
 from fedmedi.errors import InputError
 from fedmedi.explanations.cases import Cases, Place
 from fedmedi.explanations.explainer import Explainer, network_in_use
+from fedmedi.explanations.timelines import by_part
 from fedmedi.files import require_unused
 from fedmedi.model import Model
 from fedmedi_client.pages.patient import PatientView
@@ -67,6 +68,7 @@ def draw_cases(cases: Cases, plan: Plan) -> list[Place]:
 
 def _frozen(view: PatientView) -> RatedCase:
     found = view.explanation
+    by_visit = {method: by_part(own) for method, own in found.timelines.items()}
     return RatedCase(
         patient_id=found.patient_id,
         record_id=found.record_id,
@@ -74,7 +76,10 @@ def _frozen(view: PatientView) -> RatedCase:
         pages={own: view.render("case.html", explained=own == "explained") for own in CONDITIONS},
         variables={
             own.name: Variable(
-                title=own.title, value=own.value, attributions={m: getattr(own, m) for m in METHODS}
+                title=own.title,
+                value=own.value,
+                attributions={m: getattr(own, m) for m in METHODS}
+                | {m: codes[own.name] for m, codes in by_visit.items() if own.name in codes},
             )
             # By name, so that their order does not give the model's ranking away.
             for own in sorted(found.reasons, key=lambda reason: reason.title.casefold())

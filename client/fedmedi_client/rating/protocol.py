@@ -33,6 +33,10 @@ class Variable(BaseModel):
     value: str = ""
     attributions: dict[str, float]
 
+    def by(self, method: str) -> float:
+        """A method for visits says nothing of other variables, which keep their SHAP value."""
+        return self.attributions.get(method, self.attributions["shap"])
+
 
 class RatedCase(BaseModel):
     """Frozen when the study starts, so that every rater sees the same, whatever changes later."""
@@ -84,16 +88,22 @@ def steps(plan: Plan, rater: str) -> list[Step]:
     ]
 
 
+def methods(cases: list[RatedCase]) -> list[str]:
+    held = (m for case in cases for own in case.variables.values() for m in own.attributions)
+    return list(dict.fromkeys([*METHODS, *held]))
+
+
 def general_variables(cases: list[RatedCase]) -> dict[str, Variable]:
     """Each with its mean absolute attributions over the cases that have it."""
     held: dict[str, list[Variable]] = {}
+    used = methods(cases)
     for case in cases:
         for name, own in case.variables.items():
             held.setdefault(name, []).append(own)
     return {
         name: Variable(
             title=own[0].title,
-            attributions={m: sum(abs(v.attributions[m]) for v in own) / len(own) for m in METHODS},
+            attributions={m: sum(abs(v.by(m)) for v in own) / len(own) for m in used},
         )
         for name, own in sorted(held.items())
     }

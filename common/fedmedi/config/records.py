@@ -12,6 +12,11 @@ from fedmedi.data.spelling import column_key
 
 WINDOW_HOURS = 48
 MAX_CODES = 10_000
+ADVERSE_DRUG_EVENTS = (
+    *("T3[6-9]??5", "T4???5", "T50??5", "T88.6", "T88.7", "Y4", "Y5"),
+    *("ICD9:E93", "ICD9:E94", "ICD9:995.2"),
+)
+"""For a first draft: adverse effects of drugs in ICD-10-CM, in the WHO's ICD-10, and in ICD-9."""
 
 
 def _code(text: str) -> str:

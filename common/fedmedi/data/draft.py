@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fedmedi.config.records import ADVERSE_DRUG_EVENTS, WINDOW_HOURS
 from fedmedi.config.writer import study_text
 from fedmedi.data.columns import Columns
 from fedmedi.data.folder import SiteFolder
@@ -15,6 +16,7 @@ from fedmedi.data.spelling import NO, YES, column_key, value_key
 from fedmedi.errors import InputError, listing, nearest
 from fedmedi.modalities import MODALITIES
 from fedmedi.modalities.clinical.units import MEASUREMENTS
+from fedmedi.modalities.labs.reader import without_limits
 
 MAX_CATEGORIES = 30
 MAX_CLASSES = 10
@@ -22,7 +24,9 @@ FIXED = ("age", "sex")
 # A study file goes to every party, and a rare value can point to one person.
 MIN_ROWS_FOR_EACH_VALUE = 5
 _WITH_UNIT = re.compile(r"(.+?) *[(\[](.+)[)\]]")
-_CODE = re.compile(r"(?:^|[^a-z])(?:id|mrn|ssn|zip|postcode|phone|date|dob)$")
+_CODE = re.compile(
+    r"(?:^|[^a-z])(?:id|mrn|ssn|zip|postcode|phone|date|dob)$|^(?:admission|index)_time$"
+)
 
 
 def draft_study(source: Path, labels: Sequence[str]) -> str:
@@ -31,7 +35,7 @@ def draft_study(source: Path, labels: Sequence[str]) -> str:
     tables = [table for table in (patients, images) if table is not None]
     found = [_label_column(label, tables, folder.report.file) for label in labels]
     wearers = len(MODALITIES["cgm"].records(folder))
-    if not found and not wearers:
+    if not found and not wearers and not folder.table("visits"):
         raise InputError(
             f"{source}: has no CGM to forecast. Name a column to predict with --label."
         )
@@ -42,16 +46,23 @@ def draft_study(source: Path, labels: Sequence[str]) -> str:
     ]
     of_patients = patients and any(holder is patients for holder, _ in found)
     features = _features(patients, notes) if patients and of_patients else {}
-    tasks = {}
+    variables = _variables(folder, notes) if of_patients else {}
+    records = {"labs": variables, **{name: folder.table(name) for name in ("notes", "visits")}}
+    tasks: dict[str, Any] = {}
     for holder, header in found:
-        held = {"clinical": features, "cgm": wearers} if holder is patients else {}
+        held = {"clinical": features, "cgm": wearers, **records} if holder is patients else {}
         if not (inputs := [name for name, there in (held | {"fundus": images}).items() if there]):
             raise InputError(f"{holder.table.source}: no column can be a feature. Add some.")
         label = _study_name(header, holder)
         tasks[label] = {"label": label} | _task(header, holder) | {"inputs": inputs}
     if wearers:
         tasks["glucose_forecast"] = {"kind": "forecast", "minutes": [30, 60]}
-    return study_text({"name": source.resolve().name, "features": features, "tasks": tasks}, notes)
+    if records["visits"] and not found:
+        tasks["adverse_event"] = {"events": list(ADVERSE_DRUG_EVENTS)}
+    study = {"name": source.resolve().name, "features": features, "tasks": tasks}
+    if variables:
+        study["labs"] = {"hours": WINDOW_HOURS, "variables": variables}
+    return study_text(study, notes)
 
 
 def _label_column(label: str, tables: list[Columns], place: str) -> tuple[Columns, str]:
@@ -84,6 +95,26 @@ def _features(columns: Columns, notes: list[str]) -> dict[str, Any]:
             extra.pop("unit", None)
         features[name] = feature | extra | ({"fixed": True} if name in FIXED else {})
     return features
+
+
+def _variables(folder: SiteFolder, notes: list[str]) -> dict[str, Any]:
+    if not (table := folder.table("labs")):
+        return {}
+    variables: dict[str, Any] = {}
+    written, cells = table.need("variable").astype("str"), table.need("value")
+    units = table.table.cells.get(table.find("unit"), pd.Series("", cells.index))
+    keys = written.map({own: column_key(own) for own in written.dropna().unique()})
+    for key, own in cells.groupby(keys):
+        spelt = written[own.index[0]]
+        name, part = _study_name(spelt, table), table.part(without_limits(own), table.site)
+        if key and len(own) >= MIN_ROWS_FOR_EACH_VALUE:
+            feature = _feature(name, str(own.name), part)
+            if isinstance(feature, str):
+                notes.append(f"Left out the lab variable {spelt!r}: {feature}.")
+                continue
+            stated = units[own.index].replace("", None).mode() if feature["kind"] == "number" else ()
+            variables[name] = feature | {"unit": str(unit) for unit in stated[:1]}
+    return variables
 
 
 def _study_name(header: str, columns: Columns | None) -> str:

@@ -19,6 +19,7 @@ from fedmedi.explanations.outcomes import Outcome
 from fedmedi.explanations.overview import overview
 from fedmedi.explanations.reasons import reasons
 from fedmedi.explanations.results import Counterfactual, Described, Explanation, Overview, Picture
+from fedmedi.explanations.timelines import timelines
 
 MAP_CELL = 4
 """The side, in pixels, of a cell in a picture's maps."""
@@ -125,6 +126,7 @@ class Explainer:
                 )
                 for name, found in gradients.credit.maps.items()
             },
+            timelines=timelines(case, study.seed),
         )
 
     @network_in_use()

@@ -16,6 +16,7 @@ from fedmedi.explanations.case import Case
 from fedmedi.explanations.cases import Cases, Place
 from fedmedi.explanations.outcomes import Outcome
 from fedmedi.explanations.results import Importance, Overview
+from fedmedi.explanations.timelines import by_part, timelines
 
 logger = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ PHOTOGRAPHS = 24
 """Unless a number of cases is asked for, the sample ends here, since each takes seconds."""
 QUALITY_EVERY = 3
 LEAST_FOR_QUALITY = 8
+_BY_VISIT = "by visit: "
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,11 @@ def _explained(
             attention=attributions.attention(case).by_part,
             **{method: own.values for method, own in found.items()},
         )
+        parts = _pooled(parts)
+        for method, timeline in timelines(case, seed).items():
+            parts[_BY_VISIT + method] = parts["name"].map(by_part(timeline))
         patient = cases.cohort.ids["patient_id"].iloc[place.record]
-        yield Explained(patient, _pooled(parts), _is_right(case, cases.label(place)), measured)
+        yield Explained(patient, parts, _is_right(case, cases.label(place)), measured)
         if (number + 1) % 10 == 0:
             progress = (number + 1, len(places))
             logger.info("Explaining: %d of %d cases", *progress, extra={"progress": progress})
@@ -141,7 +146,9 @@ def _is_right(case: Case, label: Array | None) -> bool | None:
 
 
 def _importance(own: pd.DataFrame, found: list[Explained], seed: int) -> Importance:
-    sizes = own[["shap", "integrated_gradients"]].abs().reindex(range(len(found)), fill_value=0)
+    by_visit = [name for name in own.dropna(axis=1, how="all") if str(name).startswith(_BY_VISIT)]
+    sizes = own[["shap", "integrated_gradients", *by_visit]].abs()
+    sizes = sizes.reindex(range(len(found)), fill_value=0)
     patients = np.array([case.patient for case in found])
 
     def mean(method: str) -> Estimate:
@@ -159,6 +166,7 @@ def _importance(own: pd.DataFrame, found: list[Explained], seed: int) -> Importa
         shap=mean("shap"),
         integrated_gradients=mean("integrated_gradients"),
         attention=own["attention"].mean(),
+        by_visit={name.removeprefix(_BY_VISIT): mean(name) for name in map(str, by_visit)},
         when_right=when(True),
         when_wrong=when(False),
         points=[

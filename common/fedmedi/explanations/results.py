@@ -44,6 +44,25 @@ class Picture(BaseModel):
     gap: float
 
 
+class Visit(BaseModel):
+    month: str
+    contributions: dict[str, float]
+    """Of the codes that it has."""
+
+
+class Timeline(BaseModel):
+    """`base`, `rest` and all contributions add up to the prediction, but for sampling error."""
+
+    base: float
+    visits: list[Visit]
+    """The earliest first."""
+    rest: float
+    """What comes of codes that a visit lacks, and of the number of visits."""
+    absent: dict[str, float]
+    """The strongest of those codes."""
+    titles: dict[str, str]
+
+
 class About(BaseModel):
     format: Literal[1] = 1
     simulated: bool
@@ -81,6 +100,8 @@ class Explanation(About):
     cautions: dict[str, str]
     """A sentence for each feature or modality that the model knows too little about."""
     pictures: dict[str, Picture]
+    timelines: dict[str, Timeline] = {}
+    """By method, for a case with visits."""
 
     @property
     def is_flagged(self) -> bool:
@@ -95,6 +116,8 @@ class Importance(BaseModel):
     shap: Estimate
     integrated_gradients: Estimate
     attention: float
+    by_visit: dict[str, Estimate] = {}
+    """For a code, by each method of the timelines."""
     when_right: float | None
     when_wrong: float | None
     """Integrated Gradients, where the prediction agrees with the label and where it does not."""

@@ -109,6 +109,10 @@ class Modality(ABC):
         """What tells these values from others, where the report of their reading does not."""
         return iter(())
 
+    def marked(self, values: Array, mark: str) -> Array:
+        """With this text where it must never reach a server, for the audit to look for."""
+        return values
+
     def shared_content(self, first: Array, second: Array) -> str | None:
         """The name of a file in `second` that is a copy of one in `first`."""
         return None

@@ -16,7 +16,7 @@ BY_CHANCE = 1e-9
 @dataclass(frozen=True)
 class Markers:
     prefix: str
-    """Every patient id starts with it."""
+    """Every patient id starts with it. It is also in their notes, and in one rare code."""
     value: float | None = None
     """One feature of the patients has it."""
     photograph: bytes = b""

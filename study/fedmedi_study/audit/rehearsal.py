@@ -15,6 +15,7 @@ from fedmedi.data.cohort import Cohort
 from fedmedi.data.holdout import assign_parts
 from fedmedi.data.labels import labelled
 from fedmedi.link.tls import Address
+from fedmedi.modalities import MODALITIES
 from fedmedi_client.config import SiteConfig
 from fedmedi_server.config import ServerConfig
 from fedmedi_server.run import listening, run_app
@@ -124,7 +125,7 @@ def _marked_feature(cohort: Cohort) -> int | None:
 
 
 def _markers(cohort: Cohort) -> Markers:
-    prefix, feature = f"M{secrets.token_hex(6)}-", _marked_feature(cohort)
+    prefix, feature = f"M{secrets.token_hex(6).upper()}-", _marked_feature(cohort)
     if feature is None:
         return Markers(prefix)
     column = cohort.inputs["clinical"][:, feature]
@@ -139,7 +140,7 @@ def _marked(cohort: Cohort, parts: Array, markers: Markers) -> Cohort:
     ids = np.empty(len(parts), dtype=object)
     for part in set(parts):
         ids[parts == part] = pool[offered == part].drop_duplicates()[: (parts == part).sum()]
-    inputs = dict(cohort.inputs)
+    inputs = {n: MODALITIES[n].marked(own, markers.prefix) for n, own in cohort.inputs.items()}
     if (feature := _marked_feature(cohort)) is not None:
         inputs["clinical"] = table = inputs["clinical"].copy()
         table[~np.isnan(table[:, feature]), feature] = markers.value

@@ -1,14 +1,15 @@
-"""The CNN-LSTM baseline: it reads a day of glucose, or a table's features in a row."""
+"""The CNN-LSTM baseline: it reads glucose, imputed labs, or a table's features in a row."""
 
 import torch
 from torch import Tensor, nn
 
 from fedmedi.config.study import Study
 from fedmedi.modalities.cgm.windows import CHANNELS
+from fedmedi.modalities.labs.encoder import LabsEncoder
 from fedmedi.models.encoder import Encoder, Tokens
 from fedmedi.models.network import Network
 
-SEQUENCES = {"clinical", "cgm"}
+SEQUENCES = {"clinical", "cgm", "labs"}
 
 
 class CnnLstmEncoder(Encoder):
@@ -24,7 +25,8 @@ class CnnLstmEncoder(Encoder):
         self.out = nn.Sequential(nn.Dropout(dropout), nn.Linear(2 * hidden, usual.width))
 
     def embed(self, inputs: Tensor, task: str) -> Tensor:
-        return self.usual.embed(inputs, task)
+        embedded = self.usual.embed(inputs, task)
+        return embedded[..., 0] if isinstance(self.usual, LabsEncoder) else embedded
 
     def mix(self, embedded: Tensor, task: str) -> Tokens:
         states, _ = self.memory(self.convolution(embedded.mT).mT)
@@ -38,5 +40,7 @@ def replace_encoders(network: Network, study: Study, hidden: int, dropout: float
     for name in sorted(SEQUENCES & network.encoder_of.keys()):
         usual = network.encoder_of[name]
         channels, pool = (len(CHANNELS), 4) if name == "cgm" else (usual.width, 2)
+        if isinstance(usual, LabsEncoder):
+            channels, pool = len(usual.labs.variables), 1
         own = CnnLstmEncoder(usual, channels, pool, hidden, dropout)
         network.encoder_of[name] = network.encoders[name] = own

@@ -20,6 +20,17 @@ SITE_ALONE = "One site alone"
 WITHOUT_FUSION = "Without fusion"
 NO_INPUT = "No input"
 ENCODERS = {"clinical": "Table", "cgm": "CGM", "fundus": "Retina"}
+_VARIANTS: dict[tuple[str, str], dict[object, str]] = {
+    ("labs", "branches"): {
+        "both": "Both branches",
+        "imputation": "Imputation alone",
+        "attention": "Time attention alone",
+    },
+    ("labs", "gate"): {level: f"A gate for each {level}" for level in ("patient", "step", "unit")},
+    ("notes", "time_attention"): {True: "Notes with times", False: "Notes without times"},
+    ("notes", "fusion"): {"interleaved": "Streams interleaved", "concatenation": "Streams apart"},
+    ("visits", "encoder"): {"retain": "RETAIN", "gru": "GRU"},
+}
 _CLASSICAL = {
     "linear": ("Logistic regression", Linear),
     "forest": ("Random forest", Forest),
@@ -44,6 +55,7 @@ class Plan:
             Centralised("centralised", CENTRALISED, pooled),
         ]
         plan._add_ablations(material)
+        plan._add_variants(material)
         plan._add_encoders(material)
         plan._add_baselines(study)
         plan._note_external(material)
@@ -70,6 +82,20 @@ class Plan:
         else:
             self.arms.append(Federated("recommender", title, _only(study, study.predicted_tasks)))
 
+    def _add_variants(self, material: Material) -> None:
+        """Each other value of a setting of the hospital records, for the tasks that it bears on."""
+        study = material.study
+        for (table, setting), titles in _VARIANTS.items():
+            needed = {table, "labs"} if setting == "fusion" else {table}
+            tasks = [name for name, own in study.tasks.items() if needed <= {*own.inputs}]
+            chosen = getattr(study, table).model_dump(exclude_none=True) if tasks else {}
+            if not tasks or (setting == "gate" and chosen["branches"] != "both"):
+                continue
+            for value in [own for own in titles if own != chosen[setting]]:
+                varied = _only(study, tasks).changed(**{table: chosen | {setting: value}})
+                name = f"{table}-{setting}-{value}".lower()
+                self.arms.append(Federated(name, titles[value], varied))
+
     def _add_encoders(self, material: Material) -> None:
         study = material.study
         fused = [name for name in study.predicted_tasks if len(set(study.tasks[name].inputs)) > 1]
@@ -77,7 +103,7 @@ class Plan:
             why = "no task has two inputs, so the federated model is each task's one encoder"
             self.left_out[f"{WITHOUT_FUSION}, and each encoder alone"] = why
         for modality in study.modalities:
-            title = f"{ENCODERS.get(modality, modality)} encoder alone"
+            title = f"{ENCODERS.get(modality, modality.title())} encoder alone"
             able = [
                 name
                 for name in fused
@@ -118,6 +144,7 @@ class Plan:
             federation={"rounds": study.federation.rounds},
             privacy=None,
             augmentation=None,
+            notes=study.notes and study.notes.model_dump() | {"tuning_rounds": 0},
         )
         for name, (title, kind) in _CLASSICAL.items():
             for place, task in enumerate(sorted(study.tasks), 1):
@@ -127,7 +154,7 @@ class Plan:
         if able := [own for own in study.predicted_tasks if SEQUENCES & {*study.tasks[own].inputs}]:
             self.arms.append(CnnLstm("cnn-lstm", "CNN-LSTM", _only(plain, able)))
         else:
-            self.left_out["CNN-LSTM"] = "no task reads a table or glucose"
+            self.left_out["CNN-LSTM"] = "no task reads a table, glucose or labs"
 
 
 def _augmentation(study: Study, enabled: bool) -> dict[str, Any]:

@@ -20,7 +20,6 @@ from fedmedi.modalities.labs.series import Series
 
 LABS = "labs"
 _UNKNOWN = -1
-# A value beyond what the analyser can measure counts as that limit.
 _LIMIT = "^[<>\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}]=? *"
 
 
@@ -49,6 +48,14 @@ def read_series(labs: Labs, window: int, folder: SiteFolder) -> Array:
             for run in split_by(records, len(folder.ids))
         ]
     )
+
+
+def without_limits(cells: "pd.Series[str]") -> "pd.Series[str]":
+    """A value beyond what the analyser can measure, such as `<0.01`, counts as that limit."""
+    if pd.api.types.is_numeric_dtype(cells):
+        return cells
+    text = cells.astype("str")
+    return cells.mask(text.str.match(_LIMIT), text.str.replace(_LIMIT, "", regex=True))
 
 
 def _variables(labs: Labs, folder: SiteFolder, table: Columns) -> Array:
@@ -100,13 +107,8 @@ def _by_unit(
 
 def _read(table: Columns, cells: "pd.Series[str]", feature: Feature, unit: str | None) -> Array:
     name = str(cells.name)
-    if not feature.values and not pd.api.types.is_numeric_dtype(cells):
-        is_limit = cells.astype("str").str.match(_LIMIT)
-        cells = cells.mask(
-            is_limit, cells[is_limit].astype("str").str.replace(_LIMIT, "", regex=True)
-        )
     site = table.site.model_copy(update={"columns": {}, "units": {name: unit} if unit else {}})
-    part = table.part(cells, site)
+    part = table.part(cells if feature.values else without_limits(cells), site)
     values = read_feature(name, feature, part)
     table.report.converted |= part.report.converted
     for what, count in part.report.dropped.items():

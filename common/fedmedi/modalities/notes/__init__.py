@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import JsonValue
 
-from fedmedi.arrays import Array, Blocks
+from fedmedi.arrays import Array, Blocks, objects
 from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
 from fedmedi.data.folder import SiteFolder
@@ -59,6 +59,9 @@ class Notes(Modality):
         chart, owners = Chart.joined(values)
         yield owners.tobytes() + chart.hours.tobytes()
         yield from (f"{text}\n".encode() for text in chart.texts)
+
+    def marked(self, values: Array, mark: str) -> Array:
+        return objects([own and Chart(own.hours, own.texts + f" {mark}") for own in values])
 
     def count_sizes(self, study: Study) -> dict[str, int]:
         return {"encoder": MARK_SIZE}

@@ -59,6 +59,15 @@ class Visits(LabellingModality):
         owners, visits, codes = joined(values)
         return iter([owners.tobytes(), visits.tobytes(), " ".join(codes).encode()])
 
+    def marked(self, values: Array, mark: str) -> Array:
+        """One patient gets it as a code, which is then too rare for the vocabulary."""
+        found = values.copy()
+        for place in np.flatnonzero(values.astype(bool))[:1]:
+            own = values[place]
+            visits, codes = np.append(own.visits, own.visits[-1]), np.append(own.codes, f"X:{mark}")
+            found[place] = replace(own, visits=visits, codes=codes)
+        return found
+
     def count_sizes(self, study: Study) -> dict[str, int]:
         own = settings(study)
         return {} if own.codes else {"codes": vocabulary.table_size(own.size)}

@@ -65,7 +65,7 @@ class Retain(VisitsEncoder):
 
     def attention(self, visits: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """On each visit, and on each of its dimensions. Both run backwards in time."""
-        logits = self.to_alpha(self.for_visits(visits, present)).masked_fill(present == 0, -1e4)
+        logits = self.to_alpha(self.for_visits(visits, present)) + present.clamp(min=1e-30).log()
         return logits.softmax(dim=1), self.to_beta(self.for_variables(visits, present)).tanh()
 
 
