@@ -10,7 +10,10 @@ from fedmedi.importers import (
     brfss,
     colas,
     diabetes130,
+    eicu,
     hall,
+    mimic3,
+    mimic4,
     nhanes,
     physionet2012,
     pima,
@@ -21,6 +24,7 @@ from fedmedi.importers import (
 )
 from fedmedi.importers.collection import STUDY_FILE, Collection
 from fedmedi.importers.dataset import Dataset, Imported
+from fedmedi.importers.standards import fhir, omop
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +43,11 @@ DATASETS = {
     "idrid": retina.IDRID,
     "drugscom": reviews.DATASET,
     "physionet2012": physionet2012.DATASET,
+    "omop": omop.DATASET,
+    "fhir": fhir.DATASET,
+    "mimic3": mimic3.DATASET,
+    "mimic4": mimic4.DATASET,
+    "eicu": eicu.DATASET,
 }
 
 
