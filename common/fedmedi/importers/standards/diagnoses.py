@@ -85,7 +85,7 @@ DISEASES = {
     ),
 }
 _NOT_THE_PATIENTS = re.compile(
-    r"\b(family|fh|no|not|non|risk|suspected|screening|excluded|maternal|mother|education)\b"
+    r"\b(family|fh|no|not(?! other)|risk|suspected|screening|excluded|maternal|mother|education)\b"
 )
 
 ADVERSE_EVENTS = [

@@ -33,11 +33,12 @@ def read(source: Path) -> Imported:
 
 
 def _people(scan: Scan) -> pd.DataFrame:
-    types = {"patient_id": "str", "sex": "str", "birth": "str", "is_dead": bool, "death": "str"}
-    rows = pd.DataFrame(list(scan.people.values()), columns=list(types)).astype(types)
+    columns = ["patient_id", "sex", "birth", "is_dead", "death"]
+    rows = pd.DataFrame(list(scan.people.values()), columns=columns, dtype="str")
     born = rows["birth"].str
     return rows.assign(
         birth=births(born[:4], born[5:7], born[8:10]),
+        is_dead=rows["is_dead"] != "",
         death=last_moments(rows["death"], scan.offset),
     )
 

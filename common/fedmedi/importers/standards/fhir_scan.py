@@ -99,7 +99,7 @@ class Scan:
             "patient_id": own,
             "sex": sex if (sex := at(resource, "gender")) in ("female", "male") else "",
             "birth": _text(at(resource, "birthDate")),
-            "is_dead": bool(death) or resource.get("deceasedBoolean") is True,
+            "is_dead": "yes" if death or resource.get("deceasedBoolean") is True else "",
             "death": death,
         }
         for link in resource.get("link") or ():

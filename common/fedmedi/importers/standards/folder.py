@@ -52,7 +52,8 @@ def site_folder(export: Export, source: Path) -> Imported:
     if not (tasks or recommends):
         raise InputError(
             f"{source}: has no coded diagnosis, no stay with a known outcome and no "
-            "glucose-lowering drug, so no task has a label. Export the diagnoses too."
+            "glucose-lowering drug, so no task has a label. Export the diagnoses too, and "
+            "for OMOP the table CONCEPT."
         )
     return Imported(
         patients,

@@ -108,14 +108,15 @@ def in_study_units(rows: pd.DataFrame, left_out: LeftOut) -> pd.DataFrame:
     rows = left_out.drop(rows, rows["time"].isna(), "measurements with no day")
     rows = left_out.drop(rows, rows["value"].isna(), "measurements with no usable value")
     values = rows["value"].to_numpy(float, copy=True)
-    for (name, unit), places in rows.groupby(["variable", "unit"]).indices.items():  # type: ignore[misc]
+    for places in rows.groupby(["variable", "unit"]).indices.values():
+        name, unit = rows[["variable", "unit"]].iloc[places[0]]
         if name != SMOKING:
-            values[places] = _possible(str(name), values[places], str(unit), left_out)
+            values[places] = _possible(name, values[places], unit, left_out)
     kept = ~np.isnan(values)
     # "<30" read as 30 would clear metformin. "<60" says too little, but outdates an older value.
     is_below = rows["is_below"] & (rows["variable"] == "egfr")
     values = np.where(is_below, np.where(values <= _SEVERE_EGFR, KIDNEY_FAILURE, np.nan), values)
-    return rows.assign(value=values.round(3))[kept].drop(columns=["unit", "is_below"])
+    return rows.drop(columns=["unit", "is_below"]).assign(value=values.round(3)).loc[kept]
 
 
 def _possible(name: str, values: Array, unit: str, left_out: LeftOut) -> Array:
@@ -133,11 +134,11 @@ def _possible(name: str, values: Array, unit: str, left_out: LeftOut) -> Array:
 def _converted(name: str, values: Array, unit: str) -> Array | None:
     own, like = MEASURES[name], name.removeprefix("fasting_")
     if unit == own.unit.lower() or unit in own.factors:
-        return values * own.factors.get(unit, 1)
+        return np.asarray(values * own.factors.get(unit, 1))
     if like in MEASUREMENTS and MEASUREMENTS[like].unit(unit):
         return to_unit(like, values, unit, own.unit)
     if name == "temperature" and unit in ("degf", "f"):
-        return (values - 32) / 1.8
+        return np.asarray((values - 32) / 1.8)
     return None
 
 

@@ -40,12 +40,9 @@ def read(source: Path) -> Imported:
 
 def _people(tables: Tables, left_out: LeftOut) -> pd.DataFrame:
     optional = "month_of_birth day_of_birth gender_source_value"
-    if not (
-        found := list(tables.read("person", "person_id gender_concept_id year_of_birth", optional))
-    ):
-        raise InputError(
-            f"{tables.source}: holds no table PERSON with rows. Give the folder of OMOP tables."
-        )
+    found = list(tables.read("person", "person_id gender_concept_id year_of_birth", optional))
+    if not found:
+        raise InputError(f"{tables.source}: the table PERSON has no rows. Export it again.")
     rows = pd.concat(found, ignore_index=True)
     rows = left_out.drop(rows, rows["patient_id"] == "", "people with no id")
     deaths = (

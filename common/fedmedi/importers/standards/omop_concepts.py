@@ -8,8 +8,13 @@ SEXES = {"8507": "male", "8532": "female"}
 BELOW = ("4171756", "4171754")
 """The operators < and <=."""
 SMOKING_STATUS = "43054909"
-ALLERGY_TO_ITS_VALUE = ("439224", "43530807")
-"""Allergy to drug; allergic disposition."""
+ALLERGY_TO_ITS_VALUE = ("439224", "43530807", "4240582")
+"""Allergy to drug; allergic disposition; intolerance to drug."""
+SNOMED_CODES = {
+    **{"201820": "73211009", "201254": "46635009", "201826": "44054006"},
+    **{"320128": "59621000", "317576": "53741008", "4329847": "22298006", "316139": "84114007"},
+}
+"""Diabetes and its two types; hypertension, coronary disease, heart attack and heart failure."""
 
 _MEASURES = {
     "bmi": "3038553 4245997",

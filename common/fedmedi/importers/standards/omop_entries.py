@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from fedmedi.data.spelling import NO
+from fedmedi.data.spelling import NO, YES
 from fedmedi.data.times import DAY
 from fedmedi.importers.standards import omop_concepts as concepts
 from fedmedi.importers.standards.clock import last_moments
@@ -95,7 +95,8 @@ class Entries:
                 value = first_filled(looked_up(rows["answer"], names), rows["answer_text"])
                 is_general = rows["concept"].isin(concepts.ALLERGY_TO_ITS_VALUE)
                 is_named = title.str.fullmatch(_ALLERGY) & ~title.str.startswith("No ")
-                drug = first_filled(value, source, rows["source_text"]).where(is_general, title)
+                allergen = value.mask(value.str.lower().isin(YES), "")
+                drug = first_filled(allergen, source, rows["source_text"]).where(is_general, title)
                 is_told = (is_general | is_named) & ~value.str.lower().isin(NO)
                 yield rows[["patient_id"]].assign(drug=drug)[is_told]
 

@@ -1,5 +1,6 @@
 """The files of an OMOP export, read in pieces, and the part of its vocabulary that they use."""
 
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,16 +9,23 @@ import numpy as np
 import pandas as pd
 
 from fedmedi.arrays import Array
-from fedmedi.errors import InputError
+from fedmedi.errors import InputError, listing
 from fedmedi.files import visible_files
 from fedmedi.importers.standards.clock import last_moments
 from fedmedi.importers.standards.diagnoses import valid_code
 from fedmedi.importers.standards.measurements import BY_LOINC
+from fedmedi.importers.standards.omop_concepts import SNOMED_CODES
 from fedmedi.importers.streaming import pieces, table_file
 
+logger = logging.getLogger(__name__)
+
+_OPTIONAL = (
+    *("visit_occurrence", "death", "measurement", "observation", "condition_occurrence"),
+    *("drug_exposure", "note", "concept"),
+)
 # How databases and R write an empty cell.
 _NULLS = ("NULL", "null", "NA", "NaN", "nan", "NaT", "\\N")
-_PART = r"(\.(csv|tsv|txt|parquet))(\.\w+)?"
+_ENDING = r"\.(csv|tsv|txt|parquet)(\.\w+)?"
 _ISO_DAY = r"\d{4}-?\d\d-?\d\d([T ]\d\d:\d\d.*)?"
 _FORMS = {
     "date": (_ISO_DAY, "2024-03-16"),
@@ -41,21 +49,26 @@ _USES = {
 class Tables:
     def __init__(self, source: Path) -> None:
         self.source = source
-        table_file(source, "person", required=False)
         self._files = visible_files(source)
+        if not self.files("person"):
+            raise InputError(f"{source}: holds no table PERSON. Give the folder of OMOP tables.")
+        if lacking := [own.upper() for own in _OPTIONAL if not self.files(own)]:
+            logger.warning("%s: has no %s", source, listing(lacking))
 
     def files(self, table: str) -> list[Path]:
         """One file, numbered files such as `note_001.csv`, or a folder of parts."""
-        folder = rf"(.*/)?{table}(\.parquet)?/(part|data|\d)[^/]*{_PART}"
-        numbered = rf"(.*/)?{table}[._-]?\d+{_PART}"
-        parts = [
-            path
+        in_folder = rf"{table}(\.parquet)?/([^/]+=[^/]*/)*(part|data|\d)[^/]*"
+        named = re.compile(
+            rf"(.*/)?(?P<part>{in_folder}|{table}[._-]?\d+)?(?(part)|{table}){_ENDING}"
+        )
+        found = {
+            path: match["part"]
             for path in self._files
-            if re.fullmatch(
-                f"{folder}|{numbered}", path.relative_to(self.source).as_posix().lower()
-            )
-        ]
-        return parts or [*filter(None, [table_file(self.source, table, required=False)])]
+            if (match := named.fullmatch(path.relative_to(self.source).as_posix().lower()))
+        }
+        if any(found.values()):
+            return list(found)
+        return [*filter(None, [table_file(self.source, table, required=False)])]
 
     def read(self, table: str, needed: str, optional: str = "") -> Iterator[pd.DataFrame]:
         """As text. A concept of 0, which stands for none, is ""."""
@@ -115,6 +128,7 @@ class Vocabulary:
         self.names: dict[str, str] = {}
         self.own_codes: dict[str, str] = {}
         self._codes: dict[str, dict[str, str]] = {system: {} for system in _SYSTEMS.values()}
+        self._codes["SNOMED"] |= {key: f"SNOMED:{own}" for key, own in SNOMED_CODES.items()}
         columns = "concept_id concept_name vocabulary_id concept_code"
         for rows in tables.read("concept", columns):
             vocabularies = rows["vocabulary_id"]

@@ -44,8 +44,8 @@ class Roster:
         self.stays = stays.groupby(numbers).agg(
             {"patient": "first", "stay": "first", "start": "min", "end": "max", "died": "any"}
         )
-        # A stay whose last part goes on has no end yet.
-        is_open = stays["end"].isna().groupby(numbers).last()
+        # A stay has no end while a part of it goes on.
+        is_open = stays["end"].isna().groupby(numbers).any()
         self.stays["end"] = self.stays["end"].mask(is_open)
         self._ends = dict(zip(stays["stay"], self.stays["end"].loc[numbers], strict=True))
         self._ends.pop("", None)
@@ -75,7 +75,8 @@ class Roster:
 def _joined(stays: pd.DataFrame) -> "pd.Series[int]":
     """Overlapping stays, such as those on two wards, get one number."""
     reach = stays["end"].fillna(stays["start"]).groupby(stays["patient"]).cummax()
-    return (~(stays["start"] <= reach.groupby(stays["patient"]).shift())).cumsum()
+    overlaps = stays["start"] <= reach.groupby(stays["patient"]).shift()
+    return (~overlaps).astype(int).cumsum()
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,7 @@ def draft_tasks(patients: pd.DataFrame, tables: Mapping[str, Spool]) -> dict[str
 
 
 def takes_candidates(medications: Pieces) -> bool:
-    candidates = Drugs().ingredients
+    candidates = Drugs.model_validate({}).ingredients
     names = built_in().names(candidates)
     return any(
         ingredient in candidates or built_in().parent_of(ingredient) in candidates
