@@ -11,6 +11,7 @@ import fedmedi
 from harness import fedmedi_command, parse_arguments, show, show_json
 
 SOURCES = {"colas": "colas2019", "hall": "hall2018", "aptos": "aptos2019", "brfss": "brfss2015"}
+SOURCES |= {"eicu": "eicu-demo", "mimic3": "mimic-iii-demo", "mimic4": "mimic-iv-demo"}
 
 
 class Bench:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import string
 import subprocess
 import sys
 import time
@@ -106,6 +107,21 @@ def tiny_backbone(folder, seed=0):
     transformers.Dinov2Model(config).save_pretrained(folder)
     scaling = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
     (folder / "preprocessor_config.json").write_text(json.dumps(scaling))
+    return folder
+
+
+def tiny_text_encoder(folder, seed=0):
+    """Random weights in the width of the default text encoder. Its words are single letters."""
+    import transformers
+
+    letters = [*string.ascii_lowercase, *string.digits, "."]
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{n}" for n in letters)]
+    transformers.set_seed(seed)
+    config = transformers.BertConfig(
+        vocab_size=len(words), hidden_size=384, num_hidden_layers=1, intermediate_size=32
+    )
+    transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertTokenizer({own: n for n, own in enumerate(words)}).save_pretrained(folder)
     return folder
 
 

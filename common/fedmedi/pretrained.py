@@ -29,7 +29,7 @@ def mark_moments(digest: bytes) -> Array:
 
 
 def agreed_mark(summed: Array) -> str | None:
-    mark, spread = mean_and_sd(summed)
+    mark, spread = _mean_and_sd(summed)
     return None if spread.max() > 1e-3 else mark.round().astype(np.uint8).tobytes().hex()
 
 
@@ -37,6 +37,12 @@ def moments(rows: Array) -> Array:
     return np.concatenate([[len(rows)], *((rows**n).sum(axis=0, dtype=float) for n in (1, 2))])
 
 
-def mean_and_sd(summed: Array) -> tuple[Array, Array]:
+def standardisation(summed: Array) -> tuple[list[float], list[float]]:
+    """Each feature's mean and scale. One that hardly varies is not blown up."""
+    mean, sd = _mean_and_sd(summed)
+    return mean.round(4).tolist(), np.maximum(sd, 0.1 * np.median(sd) + 1e-3).round(4).tolist()
+
+
+def _mean_and_sd(summed: Array) -> tuple[Array, Array]:
     mean, square = summed[1:].reshape(2, -1) / summed[0]
     return mean, np.sqrt(np.maximum(0, square - mean**2))

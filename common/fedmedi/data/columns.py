@@ -36,7 +36,7 @@ class Columns:
 
     @property
     def name(self) -> str:
-        return Path(self.table.source).name
+        return Path(self.table.source).name.removeprefix("DataFrame of ")
 
     def need(self, name: str) -> "pd.Series[str]":
         """A column without which the table is of no use."""

@@ -112,8 +112,10 @@ def _variables(folder: SiteFolder, notes: list[str]) -> dict[str, Any]:
             if isinstance(feature, str):
                 notes.append(f"Left out the lab variable {spelt!r}: {feature}.")
                 continue
-            stated = units[own.index].replace("", None).mode() if feature["kind"] == "number" else ()
-            variables[name] = feature | {"unit": str(unit) for unit in stated[:1]}
+            stated = (
+                units[own.index].replace("", None).mode() if feature["kind"] == "number" else ()
+            )
+            variables[name] = feature | ({"unit": str(min(stated))} if len(stated) else {})
     return variables
 
 

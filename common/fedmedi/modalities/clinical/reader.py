@@ -12,7 +12,10 @@ MAX_SHARE_OUT_OF_RANGE = 0.1
 _FEW = 3
 
 
-def read_feature(name: str, feature: Feature, columns: Columns) -> Array:
+def read_feature(
+    name: str, feature: Feature, columns: Columns, owners: Array | None = None
+) -> Array:
+    """`owners` has each row's record, where a record has many rows."""
     header = columns.require(name, feature.column)
     if header is None:
         return np.full(len(columns), np.nan)
@@ -23,13 +26,13 @@ def read_feature(name: str, feature: Feature, columns: Columns) -> Array:
     if own_unit and not same_unit(own_unit, feature.unit or ""):
         values = to_unit(name, written, own_unit, feature.unit)
         columns.report.converted[name] = f"{own_unit} to {feature.unit}"
-    _check_unit(name, own_unit or feature.unit, written, columns, header)
+    _check_unit(name, own_unit or feature.unit, written, columns, header, owners)
     if feature.range:
         low, high = feature.range
         outside, allowed = (values < low) | (values > high), f"outside {low:g} to {high:g}"
     else:
         outside, allowed = (written <= 0) & (name in MEASUREMENTS), "at or below 0"
-    if _is_systematic(outside, ~np.isnan(values)):
+    if _is_systematic(outside, ~np.isnan(values), owners):
         raise columns.table.error(
             columns.table.cells[header],
             outside,
@@ -44,7 +47,12 @@ def read_feature(name: str, feature: Feature, columns: Columns) -> Array:
 
 
 def _check_unit(
-    name: str, stated: str | None, values: Array, columns: Columns, header: str
+    name: str,
+    stated: str | None,
+    values: Array,
+    columns: Columns,
+    header: str,
+    owners: Array | None,
 ) -> None:
     measurement = MEASUREMENTS.get(name)
     unit = measurement and measurement.unit(stated)
@@ -55,7 +63,8 @@ def _check_unit(
     if name in columns.site.units and odd.sum() <= _FEW:
         return
     for other in measurement.units:
-        if _is_systematic(fits := odd & measurement.is_typical(values, other), values > 0):
+        fits = odd & measurement.is_typical(values, other)
+        if _is_systematic(fits, values > 0, owners):
             raise columns.table.error(
                 columns.table.cells[header],
                 fits,
@@ -65,6 +74,9 @@ def _check_unit(
             )
 
 
-def _is_systematic(wrong: Array, known: Array) -> bool:
+def _is_systematic(wrong: Array, known: Array, owners: Array | None) -> bool:
     count, total = wrong.sum(), known.sum()
+    # One very ill patient, or one loose sensor, gives a run of extreme values.
+    if owners is not None and count <= total / 2 and len(np.unique(owners[wrong])) <= _FEW:
+        return False
     return bool(count > max(_FEW, MAX_SHARE_OUT_OF_RANGE * total) or count == total > 0)

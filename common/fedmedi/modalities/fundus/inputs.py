@@ -26,8 +26,8 @@ from fedmedi.pretrained import (
     MARK_SIZE,
     agreed_mark,
     mark_moments,
-    mean_and_sd,
     moments,
+    standardisation,
 )
 
 # Only explanations keep the backbone in memory.
@@ -132,12 +132,8 @@ class FrozenInputs(Inputs):
                 f"The sites have different copies of the backbone {self.settings.backbone!r}. "
                 f"Give every site the same files, and set {OVERRIDE} to their folder."
             )
-        mean, sd = mean_and_sd(totals["features"])
-        return FeatureScaling(
-            backbone=mark,
-            mean=mean.round(4).tolist(),
-            sd=np.maximum(sd, 0.1 * np.median(sd) + 1e-3).round(4).tolist(),
-        ).model_dump()
+        mean, sd = standardisation(totals["features"])
+        return FeatureScaling(backbone=mark, mean=mean, sd=sd).model_dump()
 
     def fetcher(self, photos: list[Photo], preparation: Preparation) -> Fetch:
         scaling = FeatureScaling.model_validate(preparation.fitted)

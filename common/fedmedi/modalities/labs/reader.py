@@ -28,12 +28,14 @@ def read_series(labs: Labs, window: int, folder: SiteFolder) -> Array:
         return objects([None] * len(folder.ids))
     names, cells = sorted(labs.variables), table.need("value")
     variables, timed = _variables(labs, folder, table), within_window(folder, table, window)
-    variables[np.bincount(timed.rows, minlength=len(table)) == 0] = _UNKNOWN
+    owners = np.full(len(table), _UNKNOWN)
+    owners[timed.rows] = timed.records
+    variables[owners == _UNKNOWN] = _UNKNOWN
     values, order = np.full(len(table), np.nan), np.argsort(variables, kind="stable")
     for name, run in zip(names, split_by(variables[order], len(names)), strict=True):
         feature = labs.variables[name].model_copy(update={"column": None})
         for unit, rows in _by_unit(table, name, feature, order[run]):
-            values[rows] = _read(table, cells.iloc[rows].rename(name), feature, unit)
+            values[rows] = _read(table, cells.iloc[rows].rename(name), feature, unit, owners[rows])
     kept = ~np.isnan(values[timed.rows])
     rows, records = timed.rows[kept], timed.records[kept]
     whole, records = _without_ties(
@@ -105,11 +107,13 @@ def _by_unit(
         yield (unit or stated) if feature.unit else None, rows[codes == code]
 
 
-def _read(table: Columns, cells: "pd.Series[str]", feature: Feature, unit: str | None) -> Array:
+def _read(
+    table: Columns, cells: "pd.Series[str]", feature: Feature, unit: str | None, owners: Array
+) -> Array:
     name = str(cells.name)
     site = table.site.model_copy(update={"columns": {}, "units": {name: unit} if unit else {}})
     part = table.part(cells if feature.values else without_limits(cells), site)
-    values = read_feature(name, feature, part)
+    values = read_feature(name, feature, part, owners)
     table.report.converted |= part.report.converted
     for what, count in part.report.dropped.items():
         table.report.drop(what, count)

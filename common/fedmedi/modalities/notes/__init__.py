@@ -17,7 +17,14 @@ from fedmedi.data.output import write_table
 from fedmedi.errors import InputError
 from fedmedi.modalities.base import Feed, Modality, Preparation
 from fedmedi.modalities.notes.reader import NOTES, Chart, read_charts, settings
-from fedmedi.pretrained import MARK_BYTES, MARK_SIZE, agreed_mark, mark_moments
+from fedmedi.pretrained import (
+    MARK_BYTES,
+    MARK_SIZE,
+    agreed_mark,
+    mark_moments,
+    moments,
+    standardisation,
+)
 
 if TYPE_CHECKING:
     from fedmedi.modalities.census import Census
@@ -51,9 +58,9 @@ class Notes(Modality):
         return {}
 
     def warm(self, study: Study, values: Array) -> None:
-        from fedmedi.modalities.notes.inputs import fetcher
+        from fedmedi.modalities.notes.inputs import Scaling, fetcher
 
-        fetcher(settings(study), values, study.longest_window())
+        fetcher(settings(study), values, study.longest_window(), Scaling())
 
     def content(self, values: Array) -> Iterator[bytes]:
         chart, owners = Chart.joined(values)
@@ -64,13 +71,22 @@ class Notes(Modality):
         return objects([own and Chart(own.hours, own.texts + f" {mark}") for own in values])
 
     def count_sizes(self, study: Study) -> dict[str, int]:
-        return {"encoder": MARK_SIZE}
+        own = settings(study)
+        return {"encoder": MARK_SIZE} | (
+            {} if own.tuning_rounds else {"vectors": 1 + 2 * own.width}
+        )
 
     def count(self, study: Study, values: Array) -> Blocks:
-        return {"encoder": mark_moments(_digest(study))} if any(values) else {}
+        from fedmedi.modalities.notes.inputs import vectors
+
+        texts = Chart.joined(values)[0].texts.tolist()
+        found = {"encoder": mark_moments(_digest(study))} if texts else {}
+        if texts and not settings(study).tuning_rounds:
+            found["vectors"] = moments(vectors(settings(study), texts).astype(np.float32))
+        return found
 
     def holders(self, study: Study, values: Array) -> Blocks:
-        return {"encoder": values.astype(bool)}
+        return dict.fromkeys(self.count_sizes(study), values.astype(bool))
 
     def fit(self, study: Study, totals: Blocks) -> JsonValue:
         if totals and not agreed_mark(totals["encoder"]):
@@ -78,7 +94,11 @@ class Notes(Modality):
                 f"The sites have different copies of the text encoder {settings(study).encoder!r}. "
                 f"{_SAME_FILES} at every site."
             )
-        return {name: agreed_mark(own) for name, own in totals.items()}
+        fitted: dict[str, JsonValue] = {"encoder": agreed_mark(totals["encoder"])} if totals else {}
+        if "vectors" in totals:
+            mean, sd = standardisation(totals["vectors"])
+            fitted |= {"mean": [*mean], "sd": [*sd]}
+        return fitted
 
     def census(self, study: Study) -> "Census":
         from fedmedi.modalities.notes.census import NotesCensus
@@ -86,15 +106,16 @@ class Notes(Modality):
         return NotesCensus(lambda: _digest(study))
 
     def feed(self, preparation: Preparation, values: Array) -> Feed:
-        from fedmedi.modalities.notes.inputs import fetcher
+        from fedmedi.modalities.notes.inputs import Scaling, fetcher
 
         study, task = preparation.study, preparation.task
-        if any(values) and preparation.fitted != {"encoder": _digest(study)[:MARK_BYTES].hex()}:
+        scaling = Scaling.model_validate(preparation.fitted)
+        if any(values) and scaling.encoder != _digest(study)[:MARK_BYTES].hex():
             raise InputError(
                 f"This machine's copy of {settings(study).encoder!r} is not the text encoder that "
                 f"the model was trained with. {_SAME_FILES} as that one."
             )
-        fetch = fetcher(settings(study), values, study.window(task))
+        fetch = fetcher(settings(study), values, study.window(task), scaling)
         return Feed.by_record(fetch, self.present(study, task, values))
 
     def encoder(self, study: Study, architecture: Architecture) -> "Encoder":

@@ -1,4 +1,4 @@
-"""Notes need no statistics but the mark of their encoder, which depends on no patient."""
+"""A private study sums only the mark of the text encoder, which depends on no patient."""
 
 from collections.abc import Callable
 

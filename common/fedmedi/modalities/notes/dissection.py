@@ -36,11 +36,9 @@ class NotesDissection(Dissection):
         self._spans = np.array([*map(names.index, span_names(own[0, :, 0].cpu().numpy(), window))])
         self.part_of = own.new_tensor(self._spans)[None, :, None].expand_as(own).long().clone()
         self.part_of[..., 0] = NO_PART
-        unwritten, blank = self.own.clone(), self.own.clone()
-        unwritten[..., 1], blank[..., 2:] = 0, 0
-        self.others = unwritten[None]
-        # Without a sink, attention gives a faint note its full weight, so no path leads from none.
-        self.neutral = unwritten if self._encoder.shape.sink else blank
+        # Attention gives even a faint note much weight, so gradients start from average notes.
+        self.others, self.neutral = self.own.clone()[None], self.own.clone()
+        self.others[..., 1], self.neutral[..., 2:] = 0, 0
 
     def attention(self) -> Credit:
         shares = self._encoder.shares(self.own, self.subject.task)[0].cpu().numpy()

@@ -64,7 +64,7 @@ class TunedNotesEncoder(NotesEncoder):
         super().__init__(study, shape)
         self.text = Language.find(self.notes).network(pretrained=False)
         if self.text.supports_gradient_checkpointing:
-            self.text.gradient_checkpointing_enable()
+            self.text.activation_checkpointing_enable()
         self._known: dict[bytes, Tensor] = {}
         self._known_for = torch.empty(0)
 

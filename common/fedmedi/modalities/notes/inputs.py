@@ -10,8 +10,9 @@ import logging
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import BaseModel
 
-from fedmedi.arrays import Array, in_runs, places_within, starts
+from fedmedi.arrays import Array, in_runs, objects, places_within, starts
 from fedmedi.cache import Cache
 from fedmedi.config.records import Notes
 from fedmedi.modalities.base import Fetch
@@ -24,7 +25,16 @@ logger = logging.getLogger(__name__)
 _TEXTS_AT_ONCE = 1024
 
 
-def fetcher(notes: Notes, stays: Array, window: int) -> Fetch:
+class Scaling(BaseModel):
+    """An encoder's vectors differ little beside what they all share, which slows learning."""
+
+    encoder: str = ""
+    """The start of the hash of the files that the sites used."""
+    mean: list[float] = [0.0]
+    sd: list[float] = [1.0]
+
+
+def fetcher(notes: Notes, stays: Array, window: int, scaling: Scaling) -> Fetch:
     chart, owners = Chart.joined(stays, window)
     text_of, texts = pd.factorize(chart.texts)
     hours, weights = chart.hours.clip(min=0), np.ones(len(owners))
@@ -35,7 +45,8 @@ def fetcher(notes: Notes, stays: Array, window: int) -> Fetch:
         text_of = in_runs(starts(sizes)[text_of], sizes[text_of])
         weights = chunk_shares(content, sources)[text_of]
     else:
-        content = vectors(notes, texts.tolist())
+        mean, sd = np.array([scaling.mean, scaling.sd], dtype=np.float32)
+        content = (vectors(notes, texts.tolist()) - mean) / sd
     counts = np.bincount(owners, minlength=len(stays))
     firsts = starts(counts)
 
@@ -53,6 +64,8 @@ def fetcher(notes: Notes, stays: Array, window: int) -> Fetch:
 
 def vectors(notes: Notes, texts: list[str]) -> Array:
     """[texts, width], from the frozen encoder. Each is worked out once on a machine."""
+    if len(distinct := list(dict.fromkeys(texts))) < len(texts):
+        return np.asarray(vectors(notes, distinct)[pd.factorize(objects(texts))[0]])
     found = np.zeros((len(texts), notes.width), dtype=np.float16)
     if not texts:
         return found
