@@ -120,6 +120,8 @@ def test_the_text_encoder_is_tuned_in_the_first_rounds_and_then_frozen(tmp_path,
         moves.append(float((after - before).abs().max()))
     assert moves[1] == pytest.approx(study.notes.tuning_rate, rel=0.05)
     assert moves[2:] == [0, 0, 0]
+    words = Language.find(study.notes).network().get_input_embeddings().weight
+    assert torch.equal(own.text.get_input_embeddings().weight, words)
     assert len(runs) == 3
 
 

@@ -63,6 +63,9 @@ class TunedNotesEncoder(NotesEncoder):
     def __init__(self, study: Study, shape: StreamShape) -> None:
         super().__init__(study, shape)
         self.text = Language.find(self.notes).network(pretrained=False)
+        # Else the sum of the sites' updates would show which words their notes have, names too.
+        self.text.get_input_embeddings().requires_grad_(False)
+        self._tuned = [own for own in self.text.parameters() if own.requires_grad]
         if self.text.supports_gradient_checkpointing:
             self.text.activation_checkpointing_enable()
         self._known: dict[bytes, Tensor] = {}
@@ -73,12 +76,12 @@ class TunedNotesEncoder(NotesEncoder):
 
     def tuning(self, round_: int) -> tuple[list[nn.Parameter], float]:
         rate = self.notes.tuning_rate if round_ <= self.notes.tuning_rounds else 0.0
-        return list(self.text.parameters()), rate
+        return self._tuned, rate
 
     def embed(self, inputs: Tensor, task: str) -> Tensor:
         is_used = inputs[..., 1] > 0
         ids = inputs[is_used][:, 2:].int()
-        learns = self.training and next(self.text.parameters()).requires_grad
+        learns = self.training and self._tuned[0].requires_grad
         self.text.train(learns)
         found = chunk_vectors(self.text, ids) if learns else self._frozen(ids)
         vectors = found.new_zeros(*is_used.shape, self.notes.width).index_put((is_used,), found)
