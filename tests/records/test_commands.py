@@ -66,6 +66,7 @@ def test_a_history_s_page_names_few_codes_and_only_present_ones(histories, tmp_p
     page = (tmp_path / "out" / "explanation.html").read_text()
     named = page.split('id="main-codes"')[1].split("</ol>")[0]
     assert named.count("<li>") == 5
+    assert "</b> with no codes" in page
     assert "ACE inhibitor" in named
     assert "Acute kidney failure" not in page
 

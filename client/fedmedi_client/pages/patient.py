@@ -20,6 +20,7 @@ from fedmedi_client.pages.wording import Verdict
 MAIN_REASONS = 5
 MAX_PHOTOGRAPHS = 8
 RECENT_SECONDS = 3 * 3600
+_EMPTIED = {"notes": "notes", "visits": "codes"}
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,16 @@ class PatientView:
         if self.cases.outcomes.task.kind == "forecast":
             return "+" * (score > 0) + wording.glucose_unit(self.cases).words(score)
         return f"{score:,.4g}"
+
+    @property
+    def start(self) -> str:
+        """Whom the base of SHAP describes."""
+        sizes = self.explanation.background
+        emptied = " or ".join(word for name, word in _EMPTIED.items() if name in sizes)
+        if not (others := [size for name, size in sizes.items() if name not in _EMPTIED]):
+            return f"with no {emptied}"
+        who = "other patients" if min(others) else "a made-up average patient"
+        return f"for {who} with the same kinds of data" + f" but no {emptied}" * bool(emptied)
 
     def changes(self, counterfactual: Counterfactual) -> Iterator[tuple[str, str, str]]:
         for name, cell in counterfactual.changes.items():

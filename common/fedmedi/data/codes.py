@@ -10,13 +10,13 @@ KEYWORD = "keyword"
 MAX_CODE_BYTES = 32
 
 _SYSTEMS = {"icd10": "", "icd10cm": "", "icd10gm": "", "icd9cm": "ICD9", "snomedct": "SNOMED"}
+# ICD-10 has no code of this shape. It has shorter ones like ATC's, such as `F32A`.
+_PLAINLY_ATC = r"[A-V]\d\d(?!XX)[A-Z]{2}(\d\d)?"
 _SHAPES = {
-    "": r"[A-Z]\d[0-9A-Z]{1,5}",
+    "": rf"(?!{_PLAINLY_ATC}$)[A-Z]\d[0-9A-Z]{{1,5}}",
     "ATC": r"[A-Z]\d\d([A-Z]{1,2}|[A-Z]{2}\d\d)?",
     "ICD9": r"(\d{3}|V\d\d|E\d{3})\d{0,2}",
 }
-# ICD-10 has no code of these shapes. It fills up with X, so `R69X` is a diagnosis.
-_PLAINLY_ATC = r"[A-V]\d\d([A-W]|(?!XX)[A-Z]{2}(\d\d)?)"
 
 
 def canonical(text: str, system: str = "") -> str:

@@ -211,6 +211,8 @@ def read_cohort(
         if study.visits and "visits" in modalities:
             fix = f"List patients with {study.visits.min_visits} months or more in visits.csv"
         fix = f"Fill in {wanted}" if wanted else fix
+        if wanted and not any(cohort.can_answer(n, study.tasks[n].inputs).any() for n in tasks):
+            fix = f"No row has an input, so check {listing(MODALITIES[n].file for n in modalities)}"
         raise InputError(f"{report.file}: no row has both an input and a label. {fix}.")
     return cohort
 

@@ -14,6 +14,7 @@ from fedmedi.errors import InputError
 
 HOURS_BEFORE = 24
 """What was recorded this long before admission, as in the emergency room, counts as at it."""
+_LONGEST_STAY = 20_000
 _CLOCK = r"^(?P<sign>-?)(?P<hours>\d{1,4}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d))?$"
 _NUMBER = r"\W?\d*[.,]?\d+([eE][+-]?\d+)?"
 
@@ -30,7 +31,8 @@ class Timed:
 def within_window(folder: SiteFolder, table: Columns, window: int) -> Timed:
     rows, records = matched(folder, table)
     written = _written_hours(table)
-    if written is None:
+    # A spreadsheet writes a date as a count of days, and no stay lasts so many hours.
+    if written is None or np.fmin.reduce(written) > _LONGEST_STAY:
         hours = _since_admission(folder, table, rows, records)
     else:
         _refuse_mixed_stays(folder, table, rows)

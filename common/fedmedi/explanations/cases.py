@@ -195,7 +195,7 @@ class Cases:
             cohort, least = self.cohort, LEAST_PATIENTS
         eligible = cohort.has_input(self.task, modality) & cohort.can_answer(self.task, [modality])
         patients = cohort.patients_in(np.unique(cohort.owners(self.task)[eligible]))
-        if patients < least:
+        if patients < least or not MODALITIES[modality].background_cases:
             return None
         if patients < LEAST_PATIENTS:
             logger.warning("The background has %s data of only %d patients.", modality, patients)

@@ -38,6 +38,7 @@ class Notes(Modality):
     title = "Notes"
     file = "notes.csv"
     is_embedding = True
+    background_cases = 0
 
     def records(self, folder: SiteFolder) -> pd.DataFrame:
         return named_records(folder, folder.entries(NOTES, NOTES)[0])
