@@ -283,6 +283,7 @@ def test_mortality_is_drafted_with_what_the_export_has(tmp_path):
         ("a.json.gz", gzip.compress(b"[\n" + b" " * 9999), "is larger than the limit"),
         ("a.json", b'{"resourceType": "Bundle", "type": "history"}', "is a history"),
         ("a.json", b'{"resourceType": "Condition", "code": "secret"}', "not as in FHIR R4"),
+        ("a.json", json.dumps(patient(birthDate="3/1/60")).encode(), "not written like 2024"),
         ("a.json", json.dumps(patient()).encode(), "no task has a label"),
     ],
     ids=lambda own: "" if isinstance(own, bytes) else own,

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
+from fedmedi.config.records import ADVERSE_DRUG_EVENTS
 from fedmedi.data.codes import canonical, matches, pattern
 
 
@@ -88,13 +89,8 @@ _NOT_THE_PATIENTS = re.compile(
     r"\b(family|fh|no|not(?! other)|risk|suspected|screening|excluded|maternal|mother|education)\b"
 )
 
-ADVERSE_EVENTS = [
-    # ICD-10-CM marks an adverse effect with a 5, where WHO's ICD-10 has Y40 to Y59.
-    *("T3[6-9]??5", "T4???5", "T50??5", "T3[679]95", "T4[3579]95", "Y4", "Y5", "T88.6", "T88.7"),
-    # Disorders that are drug-induced by definition.
-    *("D61.1", "E16.0", "G62.0", "I95.2", "K85.3", "L27.0", "L27.1"),
-    *("ICD9:E93", "ICD9:E94", "ICD9:995.2", "ICD9:693.0", "SNOMED:62014003"),
-]
+ADVERSE_EVENTS = [*ADVERSE_DRUG_EVENTS, "SNOMED:62014003"]
+"""With "adverse reaction caused by drug", for exports that have no ICD codes."""
 _EVENTS = [pattern(own) for own in ADVERSE_EVENTS]
 
 

@@ -21,15 +21,22 @@ from fedmedi.importers.standards.fhir_resources import (
 from fedmedi.importers.standards.spool import Spool
 
 _LETTERS_AT_ONCE = 2**21
-_ZONE = re.compile(r"T.*(Z|[+-](?:0\d|1[0-4]):[0-5]\d)$")
+_TIMES = ("time", "known", "created", "start", "stop", "end", "birth", "death")
+_TIME = re.compile(
+    r"\d{4}(-\d\d(-\d\d([T ]\d\d:[\d:.]+(?P<zone>Z|[+-](0\d|1[0-4]):?[0-5]\d)?)?)?)?"
+)
+
+
+class _NoTime(Exception):
+    pass
 
 
 class Scan:
     def __init__(self, source: Path) -> None:
         self.left_out = LeftOut()
         self.tables: dict[str, Spool] = defaultdict(Spool)
-        self.people: dict[str, Row] = {}
-        self.drugs: dict[str, Row] = {}
+        self.people: dict[str, dict[str, str]] = {}
+        self.drugs: dict[str, dict[str, str]] = {}
         self._aliases: dict[str, dict[str, str]] = defaultdict(dict)
         self._successors: dict[str, str] = {}
         self._zones = Counter[str]()
@@ -41,6 +48,11 @@ class Scan:
                 self._add(kind, resource, address)
             except Unused as reason:
                 self.left_out[f"{kind} resources {reason}"] += 1
+            except _NoTime:
+                raise InputError(
+                    f"{place}: has a resource of type {kind} with a date that is not written like "
+                    "2024-03-16 or 2024-03-16T14:30:00+01:00. Export it again in that form."
+                ) from None
             except (AttributeError, TypeError, LookupError, ValueError, OverflowError):
                 raise InputError(
                     f"{place}: has a resource of type {kind} whose elements are not as in FHIR R4. "
@@ -80,7 +92,7 @@ class Scan:
         if kind == "Patient":
             self._add_patient(own, resource)
         elif kind == "Medication":
-            self.drugs[own] = {name: _text(cell) for name, cell in medication(resource).items()}
+            self.drugs[own] = self._cells(medication(resource))
         else:
             table, read = READERS[kind]
             patient = target(resource.get("subject") or resource.get("patient"), "Patient")
@@ -94,22 +106,31 @@ class Scan:
                 self._aliases[kind][key] = own if is_own else ""
 
     def _add_patient(self, own: str, resource: Json) -> None:
-        death = _text(at(resource, "deceasedDateTime"))
-        self.people[own] = {
+        death, sex = at(resource, "deceasedDateTime"), at(resource, "gender").strip().lower()
+        row = {
             "patient_id": own,
-            "sex": sex if (sex := at(resource, "gender")) in ("female", "male") else "",
-            "birth": _text(at(resource, "birthDate")),
+            "sex": sex if sex in ("female", "male") else "",
+            "birth": at(resource, "birthDate"),
             "is_dead": "yes" if death or resource.get("deceasedBoolean") is True else "",
             "death": death,
         }
+        self.people[own] = self._cells(row)
         for link in resource.get("link") or ():
             if at(link, "type") == "replaced-by":
                 self._successors[own] = target(link.get("other"), "Patient")
 
-    def _add_row(self, table: str, row: Row) -> None:
+    def _cells(self, row: Row) -> dict[str, str]:
         cells = {name: _text(own) for name, own in row.items()}
-        if zone := _ZONE.search(cells.get("time") or cells.get("start") or ""):
-            self._zones[zone[1]] += 1
+        for name in filter(cells.get, _TIMES):
+            if not (time := _TIME.fullmatch(cells[name])):
+                raise _NoTime
+            # Servers often stamp results and documents in UTC, wherever they stand.
+            if time["zone"] and name in ("time", "start"):
+                self._zones[time["zone"]] += 1
+        return cells
+
+    def _add_row(self, table: str, row: Row) -> None:
+        cells = self._cells(row)
         self._rows[table].append(cells)
         self._letters += sum(map(len, cells.values())) + len(cells)
         if self._letters > _LETTERS_AT_ONCE:

@@ -112,7 +112,7 @@ def in_study_units(rows: pd.DataFrame, left_out: LeftOut) -> pd.DataFrame:
         name, unit = rows[["variable", "unit"]].iloc[places[0]]
         if name != SMOKING:
             values[places] = _possible(name, values[places], unit, left_out)
-    kept = ~np.isnan(values)
+    kept = pd.Series(~np.isnan(values), rows.index)
     # "<30" read as 30 would clear metformin. "<60" says too little, but outdates an older value.
     is_below = rows["is_below"] & (rows["variable"] == "egfr")
     values = np.where(is_below, np.where(values <= _SEVERE_EGFR, KIDNEY_FAILURE, np.nan), values)
