@@ -117,7 +117,7 @@ def import_(
     source: Annotated[Path, typer.Argument(help="The publisher's file, or a folder of them.")],
     folder: ImportFolder,
 ) -> None:
-    """Turn a public dataset's own files into a site folder with a study.toml."""
+    """Turn a public dataset, or an OMOP or FHIR export, into a site folder with a study.toml."""
     from fedmedi.importers import dataset_named, import_dataset
 
     say(dataset_named(name).credit + "\n")

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Any, Literal
 
 import charset_normalizer
 import filelock
@@ -19,26 +19,32 @@ import fsspec
 from fedmedi.errors import InputError
 
 MAX_FILE_BYTES = 2 * 2**30
+UNREADABLE = (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     """The file's content, unpacked if its name says that it is compressed."""
-    compression = fsspec.utils.infer_compression(path.name.lower())
     try:
         too_large = path.stat().st_size > limit
         if not too_large:
-            with path.open("rb") as packed:
-                unpack = (
-                    _only_member if compression == "zip" else fsspec.compression.compr[compression]
-                )
-                content: bytes = unpack(packed, mode="r").read(limit + 1)
+            with unpacked(path) as file:
+                content: bytes = file.read(limit + 1)
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file. Check the path.") from None
-    except (OSError, EOFError, lzma.LZMAError, zlib.error, zipfile.BadZipFile) as error:
+    except UNREADABLE as error:
         raise InputError(f"{path}: cannot be read ({error}). Check or replace it.") from None
     if too_large or len(content) > limit:
         raise InputError(f"{path}: is larger than the limit of {limit // 2**20:,} MiB.")
     return content
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[Any]:
+    """A binary file, whose reading may raise one of `UNREADABLE`."""
+    compression = fsspec.utils.infer_compression(path.name.lower())
+    unpack = _only_member if compression == "zip" else fsspec.compression.compr[compression]
+    with path.open("rb") as packed:
+        yield unpack(packed, mode="r")
 
 
 def _only_member(packed: IO[bytes], mode: Literal["r"]) -> IO[bytes]:

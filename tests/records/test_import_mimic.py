@@ -8,13 +8,13 @@ import pandas as pd
 import pytest
 
 from fedmedi import InputError
+from fedmedi.config.records import ADVERSE_EFFECTS
 from fedmedi.config.study import Study
 from fedmedi.data.codes import canonical, matches
 from fedmedi.data.cohort import read_cohort
 from fedmedi.importers import import_dataset, streaming
 from fedmedi.importers.mimic_items import BENCHMARK
 from fedmedi.importers.mimic_phenotypes import PHENOTYPES, phenotype_of
-from fedmedi.importers.mimic_visits import ADVERSE_EFFECTS
 from support import PUBLIC_DATA, needs_public_data, read_folder
 
 RESOURCES = PUBLIC_DATA / "mimic3-benchmark-resources"

@@ -90,7 +90,9 @@ def test_dated_rows_go_to_the_stay_whose_window_holds_them(tmp_path):
     folder = folder_with(tmp_path, "patient_id,time,variable,value\n" + labs, patients)
     assert measured(folder) == [[(-1, 2, 60), (3.5, 2, 61)], [(1, 2, 62)]]
     assert read_folder(folder).report.dropped["rows of labs.csv after the window's end"] == 2
-    serial = folder_with(tmp_path, "patient_id,time,variable,value\np1,45353.0625,HR,61\n", patients)
+    serial = folder_with(
+        tmp_path, "patient_id,time,variable,value\np1,45353.0625,HR,61\n", patients
+    )
     assert measured(serial) == [[(3.5, 2, 61)], None]
 
 

@@ -12,11 +12,11 @@ from fedmedi.data.spelling import column_key
 
 WINDOW_HOURS = 48
 MAX_CODES = 10_000
-ADVERSE_DRUG_EVENTS = (
-    *("T3[6-9]??5", "T4???5", "T50??5", "T88.6", "T88.7", "Y4", "Y5"),
-    *("ICD9:E93", "ICD9:E94", "ICD9:995.2"),
-)
-"""For a first draft: adverse effects of drugs in ICD-10-CM, in the WHO's ICD-10, and in ICD-9."""
+# In T36 to T50 a 5 means an adverse effect of a drug that was rightly taken. It is the sixth
+# character, or the fifth where the sixth is the filler X.
+ADVERSE_EFFECTS = ("T3[6-9]??5", "T4???5", "T50??5", "T3[6-9]?5X", "T4??5X", "ICD9:E9[34]")
+ADVERSE_DRUG_EVENTS = (*ADVERSE_EFFECTS, "T88.6", "T88.7", "Y4", "Y5", "ICD9:995.2")
+"""For a first draft: also those of an unnamed drug, and the WHO's external causes."""
 
 
 def _code(text: str) -> str:

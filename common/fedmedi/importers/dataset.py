@@ -25,7 +25,7 @@ FORECASTS = {"glucose": {"kind": "forecast", "minutes": [30, 60]}, "trend": {"ki
 
 @dataclass(frozen=True)
 class Imported:
-    """Every patient is in `patients`, with the dataset's name and a hyphen before the id."""
+    """Every patient is in `patients`. A public dataset's name and a hyphen come before the id."""
 
     patients: pd.DataFrame
     features: dict[str, Any]

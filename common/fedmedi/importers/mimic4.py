@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedmedi.config.records import ADVERSE_EFFECTS
 from fedmedi.importers import icu, mimic, mimic_visits
 from fedmedi.importers.dataset import Dataset, Imported, features
 from fedmedi.importers.icu_variables import labs_settings
@@ -51,7 +52,7 @@ def read(source: Path) -> Imported:
     )
     tasks = {
         "mortality": icu.windowed_task(icu.DIED, tables),
-        "adverse_event": {"inputs": ["visits"], "events": mimic_visits.ADVERSE_EFFECTS},
+        "adverse_event": {"inputs": ["visits"], "events": list(ADVERSE_EFFECTS)},
     }
     variables = [name for _, items in series for name in items.values()]
     return Imported(

@@ -14,9 +14,6 @@ from fedmedi.drugs.names import Names, words_of
 from fedmedi.importers.icu import refuse
 from fedmedi.importers.streaming import pieces, table_file
 
-# In T36 to T50 a 5 means an adverse effect of a drug that was rightly taken. It is the sixth
-# character, or the fifth where the sixth is the filler X.
-ADVERSE_EFFECTS = ["T3[6-9]??5", "T4???5", "T50??5", "T3[6-9]?5X", "T4??5X", "ICD9:E9[34]"]
 _SYSTEMS = {"9": "ICD9", "10": "ICD10"}
 
 

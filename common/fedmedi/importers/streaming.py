@@ -1,12 +1,9 @@
 """A publisher's large table, piece by piece, so that memory does not grow with it."""
 
 import csv
-import lzma
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import fsspec
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -15,7 +12,7 @@ import pyarrow.parquet
 from fedmedi.data.spelling import column_key
 from fedmedi.data.tables import SEPARATORS
 from fedmedi.errors import InputError, listing
-from fedmedi.files import visible_files
+from fedmedi.files import UNREADABLE, unpacked, visible_files
 
 PIECE_BYTES = 2**24
 _MAX_HEADER_BYTES = 2**16
@@ -35,7 +32,9 @@ def table_file(source: Path, name: str, required: bool = True) -> Path | None:
     if len(found) > 1:
         raise InputError(f"{source}: has {listing(found)}. Keep only one.")
     if required and not found:
-        raise InputError(f"{source}: holds no table named {name}. Give the publisher's folder.")
+        raise InputError(
+            f"{source}: holds no table named {name}. Give the folder with all the tables."
+        )
     return found[0] if found else None
 
 
@@ -49,14 +48,7 @@ def pieces(
     try:
         for piece in read(path, columns, optional):
             yield piece.reindex(columns=[*columns, *optional]).astype("str").fillna("")
-    except (
-        pa.ArrowException,
-        OSError,
-        EOFError,
-        lzma.LZMAError,
-        zlib.error,
-        UnicodeError,
-    ) as error:
+    except (*UNREADABLE, pa.ArrowException, csv.Error, UnicodeError) as error:
         # Arrow quotes the row, which is a patient's.
         cause = str(error).partition(": Expected")[0][:200]
         raise InputError(f"{path}: cannot be read ({cause}). Copy or export it again.") from None
@@ -71,23 +63,28 @@ def whole(path: Path | None, columns: Sequence[str], optional: Sequence[str] = (
 def _delimited(
     path: Path, columns: Sequence[str], optional: Sequence[str]
 ) -> Iterator[pd.DataFrame]:
-    unpack = fsspec.compression.compr[fsspec.utils.infer_compression(path.name.lower())]
-    with path.open("rb") as packed, unpack(packed, mode="r") as file:
+    with unpacked(path) as file:
         line = file.readline(_MAX_HEADER_BYTES).decode("utf-8-sig")
         separator = max(SEPARATORS, key=line.count)
         header = next(csv.reader([line], delimiter=separator), [])
         names = _names(path, header, columns, optional)
         if not file.peek(1):
             return
+        # With tabs, a quote is mostly a letter like any other, and would swallow rows.
+        texts = [own for own in names if column_key(own).endswith("text")] * (separator == "\t")
+        is_quoted = separator != "\t" or '"' in line or bool(texts)
         for batch in pa.csv.open_csv(
             file,
             pa.csv.ReadOptions(column_names=header, block_size=PIECE_BYTES, use_threads=False),
-            pa.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            pa.csv.ParseOptions(separator, is_quoted and '"', newlines_in_values=True),
             pa.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_string()), include_columns=list(names)
             ),
         ):
-            yield batch.to_pandas().rename(columns=names)
+            piece, row = batch.to_pandas(), r"\n" + r"[^\t\n]*\t" * (len(header) - 1)
+            if any(piece[own].str.contains(row).any() for own in texts):
+                raise csv.Error("a text opens a quote that runs on into the next rows")
+            yield piece.rename(columns=names)
 
 
 def _parquet(path: Path, columns: Sequence[str], optional: Sequence[str]) -> Iterator[pd.DataFrame]:
@@ -106,6 +103,6 @@ def _names(
     names = {own: wanted[column_key(own)] for own in header if column_key(own) in wanted}
     if lacking := [name for name in columns if name not in names.values()]:
         raise InputError(
-            f"{path}: has no column {lacking[0]!r}. Give the publisher's own file, with its header."
+            f"{path}: has no column {lacking[0]!r}. Give the table unedited, with its header."
         )
     return names

@@ -1,17 +1,13 @@
 """The resources in FHIR's JSON files: bundles, single resources, and a bulk export's lines."""
 
 import json
-import lzma
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import fsspec
-
 from fedmedi.errors import InputError
-from fedmedi.files import visible_files
+from fedmedi.files import UNREADABLE, unpacked, visible_files
 from fedmedi.importers.standards.export import LeftOut
 
 Json = dict[str, Any]
@@ -31,12 +27,11 @@ def resources(source: Path, left_out: LeftOut) -> Iterator[tuple[str, Json, str]
         )
     left_out["files that are not named as JSON"] += len(paths) - len(found)
     for path, match in found:
-        unpack = fsspec.compression.compr[fsspec.utils.infer_compression(path.name.lower())]
         try:
-            with path.open("rb") as packed, unpack(packed, mode="r") as file:
+            with unpacked(path) as file:
                 for place, document in _documents(path, file, match["form"] != "json"):
                     yield from _unbundled(place, document, "", left_out)
-        except (OSError, EOFError, lzma.LZMAError, zlib.error):
+        except UNREADABLE:
             raise InputError(f"{path}: cannot be read or unpacked. Copy it again.") from None
 
 
