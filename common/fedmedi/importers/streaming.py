@@ -71,18 +71,20 @@ def _delimited(
         if not file.peek(1):
             return
         # With tabs, a quote is mostly a letter like any other, and would swallow rows.
-        texts = [own for own in names if column_key(own).endswith("text")] * (separator == "\t")
+        texts = [own for own in header if column_key(own).endswith("text")] * (separator == "\t")
         is_quoted = separator != "\t" or '"' in line or bool(texts)
         for batch in pa.csv.open_csv(
             file,
             pa.csv.ReadOptions(column_names=header, block_size=PIECE_BYTES, use_threads=False),
-            pa.csv.ParseOptions(separator, is_quoted and '"', newlines_in_values=True),
+            pa.csv.ParseOptions(
+                delimiter=separator, quote_char=is_quoted and '"', newlines_in_values=True
+            ),
             pa.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.large_string()), include_columns=list(names)
             ),
         ):
             piece, row = batch.to_pandas(), r"\n" + r"[^\t\n]*\t" * (len(header) - 1)
-            if any(piece[own].str.contains(row).any() for own in texts):
+            if any(piece[own].str.contains(row).any() for own in texts if own in names):
                 raise csv.Error("a text opens a quote that runs on into the next rows")
             yield piece.rename(columns=names)
 
