@@ -51,7 +51,8 @@ def check(study: StudyFile, folder: Folder, as_json: AsJson = False) -> None:
 
 def _say_report(report: "ReadReport") -> None:
     images = f", {report.images:,} images" if report.images else ""
-    say(f"{report.file}: {report.rows:,} rows{images} of {report.patients:,} patients\n\nTasks")
+    rows = f"{report.rows:,} rows{images} of " if report.rows or images else ""
+    say(f"{report.file}: {rows}{report.patients:,} patients\n\nTasks")
     say_table(
         (
             task,
@@ -80,6 +81,9 @@ def _say_report(report: "ReadReport") -> None:
     for what, count in {"Notes in the window": report.notes, "Visits": report.visits}.items():
         if count:
             say(f"\n{what}: {count:,}")
+    if report.absent_codes:
+        say(f"Codes of the study that nobody has: {listing(report.absent_codes, 100)}")
+        say("A class of drugs needs its system, as in ATC:A10.")
     if report.cgm:
         readings = sum(own.readings for own in report.cgm.values())
         say(f"\nCGM: {readings:,} readings of {len(report.cgm):,} patients")

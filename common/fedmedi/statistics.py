@@ -76,9 +76,10 @@ def fit(study: Study, totals: Blocks, source: str = "The sites' data") -> Statis
         try:
             priors[name] = kind.prior(totals[f"task/{name}"])
         except UnusableLabels as problem:
+            where = "its events" if task.events else "that column"
             raise InputError(
                 f"{place}: the training labels of the whole federation {problem}. "
-                "Check that column, or add patients with other outcomes."
+                f"Check {where}, or add patients with other outcomes."
             ) from None
     preprocessing = {
         name: MODALITIES[name].fit(study, below(name, totals)) for name in study.modalities

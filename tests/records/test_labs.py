@@ -106,7 +106,21 @@ def test_dated_rows_go_to_the_stay_whose_window_holds_them(tmp_path):
         (CLEAN.replace("007", "7"), PATIENTS, "looks like one that was changed"),
         (CLEAN.replace("90.5", "5.0").replace("1200", "6.1"), PATIENTS, "looks like mmol/L"),
         ("patient_id,time,variable,value\np2,1,sodium,140\n", PATIENTS, "none of the study's"),
-        ("patient_id,time,variable,value\np2,600,HR,70\n", PATIENTS, "first 4 hours"),
+        (
+            "patient_id,time,variable,value\n" + "".join(f"p{n},600,HR,70\n" for n in range(10)),
+            "patient_id,died\n" + "".join(f"p{n},0\n" for n in range(10)),
+            "first 4 hours",
+        ),
+        (
+            "patient_id,time,variable,value\np2,09:00,HR,70\n",
+            "patient_id,admission_time,died\np2,2024-03-01 08:00,1\n",
+            "could be a time of day",
+        ),
+        (
+            "patient_id,time,variable,value\np2,2024-03-01 09:00,HR,70\n",
+            "patient_id,admission_time,died\np2,2024-03-01,1\n",
+            "'admission_time'.*no time of day",
+        ),
         ("patient_id,time,variable,value\np2,2024-03-01 10:00,HR,70\n", PATIENTS, "admission_time"),
         ("patient_id,time,variable,value,unit\np2,1,glucose,1,g/L\n", PATIENTS, "not the unit"),
         (CLEAN, "patient_id,record_id,died\n007,a,0\n007,b,1\np2,a,1\n", "has several records"),
@@ -140,6 +154,38 @@ def test_one_patient_s_run_of_extreme_values_is_no_wrong_unit(tmp_path):
     assert [value for *_, value in ill] == [25] * 5
     with pytest.raises(InputError, match="looks like mmol/L"):
         measured(folder_with(tmp_path / "mixed", labs(lambda _, m: m == 0), patients))
+
+
+def test_nothing_is_read_that_may_be_from_after_the_index_time(tmp_path):
+    patients = "patient_id,admission_time,index_time,died\np1,2024-03-01 22:00,2024-03-02 01:00,0\n"
+    for times in (["2", "3.5"], ["2024-03-02 00:00", "2024-03-02", "2024-03-02 01:01"]):
+        labs = "".join(f"p1,{time},HR,{60 + n}\n" for n, time in enumerate(times))
+        folder = folder_with(tmp_path, "patient_id,time,variable,value\n" + labs, patients)
+        assert measured(folder) == [[(2, 2, 60)]]
+
+
+def test_units_are_known_by_their_usual_spellings(tmp_path):
+    study = STUDY + 'temperature = { unit = "\N{DEGREE SIGN}C" }\n'
+    rows = ["1,HR,70,bpm", "2,HR,71,/min", "1,temperature,98.6,[degF]", "2,temperature,38,Cel"]
+    labs = "patient_id,time,variable,value,unit\n" + "".join(f"p2,{row}\n" for row in rows)
+    assert [own[2] for own in measured(folder_with(tmp_path, labs, study=study))[1]] == [
+        70,
+        37,
+        71,
+        38,
+    ]
+
+
+def test_values_beyond_the_training_range_are_pointed_out(stays, caplog):
+    labs = pd.DataFrame({"patient_id": "p", "time": [1, 2], "variable": "lactate", "value": 1.5})
+    notes = pd.DataFrame({"patient_id": ["p"], "time": [50], "text": ["Too late to be read."]})
+    model = fedmedi.load(stays.run)
+    assert not model.explain({"labs": labs, "notes": notes}, "deterioration").cautions
+    assert "beyond the training range" not in caplog.text
+    assert list(model.explain({"labs": labs.assign(value=14)}, "deterioration").cautions) == [
+        "labs lactate"
+    ]
+    assert "lactate are beyond the training range" in caplog.text
 
 
 def test_a_site_gives_its_own_names_and_units(tmp_path):

@@ -121,6 +121,15 @@ def test_a_file_as_it_is_really_saved_and_a_written_one_read_the_same(tmp_path):
         np.testing.assert_array_equal(again.labels["harm"], clean.labels["harm"])
 
 
+def test_codes_and_files_that_go_unused_are_reported(tmp_path):
+    folder = visits_folder(tmp_path, study=STUDY.replace("ATC:A10", "A10"))
+    (folder / "labs.csv").write_text("patient_id,time,variable,value\n")
+    report = read_folder(folder).report
+    assert (report.absent_codes, list(report.skipped)) == (["A10"], ["labs.csv"])
+    with pytest.raises(InputError, match="is a range"):
+        read_folder(visits_folder(tmp_path, study=STUDY.replace("T3[6-9]??5", "T36-T50")))
+
+
 def test_a_record_sees_nothing_after_its_index_time(tmp_path):
     patients = "patient_id,record_id,index_time\np1,a,2020-01-20\np1,b,2020-12-31\n"
     labelled = read_folder(visits_folder(tmp_path / "all"))

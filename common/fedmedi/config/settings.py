@@ -44,6 +44,10 @@ def _describe(error: ValidationError, schema: type[Settings]) -> str:
             return f"'{place}' is not a setting. Remove or correct it.{hint}"
         case "missing":
             return f"'{place}' is missing. Add it."
+        case "tuple_type":
+            return f"'{place}' must be a list. Put it in square brackets."
+        case "too_short" if not problem["input"]:
+            return f"'{place}' is empty. Fill it in."
         case "value_error":
             return (f"'{place}': " if place else "") + str(problem["ctx"]["error"])
         case _:

@@ -39,6 +39,8 @@ def canonical(text: str, system: str = "") -> str:
 def pattern(text: str) -> str:
     """The start of a code, in which `?` is any one letter and `[6-9]` one of several."""
     own, code = _parted(text, "")
+    if "-" in re.sub(r"\[.*?]", "", code) and own in _SHAPES:
+        raise ValueError(f"{text!r} is a range. List starts of codes, as in T3[6-9], T4 and T50.")
     if not code or (not own and not re.match(r"[A-Z][0-9?\[]|[A-Z]$", code)):
         raise ValueError(f"{text!r} is no start of a code. Write it as T88.7 or ICD9:E93.")
     return _joined(own, code)

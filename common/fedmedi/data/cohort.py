@@ -17,6 +17,7 @@ from fedmedi.data.labels import describe_labels, label_cells, labelled, read_lab
 from fedmedi.data.output import write_table
 from fedmedi.data.report import ReadReport
 from fedmedi.data.spelling import value_key
+from fedmedi.data.tables import find_table
 from fedmedi.data.times import as_text
 from fedmedi.errors import FedMediError, InputError, listing
 from fedmedi.modalities import ITEMISED, LABELLING, MODALITIES
@@ -200,6 +201,9 @@ def read_cohort(
             report.tasks[name] = describe_labels(task, values[~no_inputs])
             cohort.labels[name] = np.where(no_inputs[:, None], np.nan, values)
         report.drop(f"rows with no input for task '{name}'", int(no_inputs.sum()))
+    for name in ("labs", "notes", "visits"):
+        if name not in study.modalities and folder.path and (file := find_table(folder.path, name)):
+            report.skipped[file.name] = f'no task has "{name}" among its inputs'
     report.patients = folder.ids["patient_id"].nunique()
     report.unused_columns = [] if folder.patients is None else folder.patients.unused()
     if labels in ("required", "any") and not cohort.has_label().any():

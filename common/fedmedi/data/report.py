@@ -62,6 +62,8 @@ class ReadReport(BaseModel):
     unused_variables: list[str] = []
     notes: int = 0
     visits: int = 0
+    absent_codes: list[str] = []
+    """Those of the study's vocabulary that no history has."""
 
     def drop(self, what: str, count: int) -> None:
         if count:

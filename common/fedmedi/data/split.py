@@ -73,10 +73,11 @@ def plan_split(
     if "cgm" in study.modalities:
         least = np.clip(training.sum() // (2 * sites), MIN_WEARERS, least)
     if training.sum() < sites * least or len(set(parts)) < 3:
+        most = training.sum() // least
+        fewer = f", or pass --sites {most} or fewer" * bool(most >= study.federation.min_sites)
         raise InputError(
             f"{cohort.report.file}: {training.sum()} training patients are too few for {sites} "
-            f"sites of at least {least}, beside validation and test patients. Add "
-            f"patients, or pass --sites {max(1, training.sum() // least)} or fewer."
+            f"sites of at least {least}, beside validation and test patients. Add patients{fewer}."
         )
     site_of = _draw_sites(study, patients, sites, alpha)
     order = stable_fractions(patients.ids["patient_id"], study.seed, "top-up")

@@ -34,6 +34,11 @@ class Scale(BaseModel):
             return self.usual or [self.knots[0], self.fill or 0.0, self.knots[-1]]
         return list(np.interp([-1.96, 0, 1.96], self.scaled, self.knots))
 
+    def is_beyond(self, values: Array) -> bool:
+        """Whether most of these numbers lie where hardly any did in training."""
+        slack = 0.01 * max(abs(self.knots[0]), abs(self.knots[-1]))
+        return not self.knots[0] - slack <= np.median(values) <= self.knots[-1] + slack
+
     def apply(self, values: Array) -> Array:
         if not self.knots:
             # An unseen category's embedding was never trained.

@@ -1,5 +1,6 @@
 """Units of the measurements that the product knows by name."""
 
+import re
 from dataclasses import dataclass
 
 from fedmedi.arrays import Array
@@ -47,6 +48,7 @@ MEASUREMENTS = {
     "albumin": Measurement((Unit("g/dL"), Unit("g/L", 0.1)), (1, 7)),
     "systolic": _PRESSURE,
     "diastolic": _PRESSURE,
+    "temperature": Measurement((Unit("C"), Unit("F", 1 / 1.8, -32 / 1.8)), (20, 46)),
     "weight": Measurement((Unit("kg"), Unit("lb", 0.45359237))),
     "height": _LENGTH,
     "waist": _LENGTH,
@@ -54,7 +56,13 @@ MEASUREMENTS = {
 
 
 def same_unit(first: str, second: str) -> bool:
-    return column_key(first).replace("\u03bc", "u") == column_key(second).replace("\u03bc", "u")
+    return _unit_key(first) == _unit_key(second)
+
+
+def _unit_key(unit: str) -> str:
+    key = re.sub(r"[\[\]\N{DEGREE SIGN}]|deg(rees)?", "", column_key(unit).replace("\u03bc", "u"))
+    key = re.sub(r"^(bpm|(1|beats|breaths)?/min)$", "/min", key)
+    return {"cel": "c", "celsius": "c", "fahrenheit": "f"}.get(key, key)
 
 
 def to_unit(name: str, values: Array, own_unit: str, study_unit: str | None) -> Array:

@@ -37,11 +37,15 @@ class LabsDissection(Dissection):
         return Credit(sizes / sizes.sum())
 
     def cautions(self) -> dict[str, str]:
-        return {
-            part.name: f"Too few hospitals measured {part.title}, so the model does not use it."
-            for part, (name, own) in zip(self.parts, self._measured.items(), strict=True)
-            if len(own) and name not in self._scales
-        }
+        found = {}
+        for part, (name, values) in zip(self.parts, self._measured.items(), strict=True):
+            if len(values) and name not in self._scales:
+                found[part.name] = (
+                    f"{part.title}: too few hospitals measured it, so it is not used."
+                )
+            elif len(values) and self._scales[name].is_beyond(values):
+                found[part.name] = f"{part.title} is beyond the training range. Check its unit."
+        return found
 
     def _part(self, name: str, feature: Feature, values: Array) -> Part:
         def words(value: float) -> str:

@@ -4,6 +4,7 @@ First comes a row for each hour of the window, imputed. Then comes one for each 
 something was measured, with NaN for the other variables. Column 0 holds the time.
 """
 
+import logging
 from collections.abc import Mapping
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from fedmedi.arrays import Array, in_runs, split_by, starts
 from fedmedi.modalities.clinical.scaling import Scale
 from fedmedi.modalities.labs.series import Series
+
+logger = logging.getLogger(__name__)
 
 MAX_TIMES = 512
 """A stay with more is read on a grid of this many, with the last value in each cell."""
@@ -25,7 +28,11 @@ class Batches:
         order = np.argsort(series.variables, kind="stable")
         for name, run in zip(names, split_by(series.variables[order], len(names)), strict=True):
             if name in scales:
-                scaled[order[run]] = scales[name].apply(series.values[order[run]])
+                scaled[order[run]] = scales[name].apply(values := series.values[order[run]])
+                if len(values) and scales[name].is_beyond(values):
+                    logger.warning(
+                        "Most values of %s are beyond the training range. Check the unit.", name
+                    )
         known = ~np.isnan(scaled)
         owners, hours = owners[known], series.hours[known].clip(min=0)
         self._series = Series(hours, series.variables[known], scaled[known])

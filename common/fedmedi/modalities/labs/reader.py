@@ -101,8 +101,8 @@ def _by_unit(
             raise table.table.error(
                 column,
                 codes == code,
-                f"is not the unit of {name}, which is {wanted}. Convert those values, and correct "
-                "their unit.",
+                f"is not the unit of {name}, which is {wanted}. Spell it so if it means the same, "
+                "and else convert those values.",
             )
         yield (unit or stated) if feature.unit else None, rows[codes == code]
 

@@ -39,7 +39,11 @@ class Visits(LabellingModality):
         return ids if folder.patients is not None else ids[["patient_id"]]
 
     def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
-        return read_histories(settings(study), folder)
+        values = read_histories(settings(study), folder)
+        if settings(study).codes and any(values):
+            here = set(shortened(study, set(joined(values)[2])))
+            folder.report.absent_codes = sorted({*shortened(study, settings(study).codes)} - here)
+        return values
 
     def present(self, study: Study, task: str, values: Array) -> Array:
         seen = [own is not None and len(own.months) > own.hidden(study, task) for own in values]

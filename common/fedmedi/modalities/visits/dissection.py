@@ -5,7 +5,8 @@ import torch
 
 from fedmedi.arrays import Array
 from fedmedi.config.study import Study
-from fedmedi.data.codes import KEYWORD
+from fedmedi.data.codes import KEYWORD, matches
+from fedmedi.errors import listing
 from fedmedi.modalities.dissection import NO_PART, Credit, Dissection, Part, Subject, jittered
 from fedmedi.modalities.visits.encoder import Retain
 from fedmedi.modalities.visits.history import History, settings, shortened
@@ -55,6 +56,10 @@ class VisitsDissection(Dissection):
         own = set(shortened(study, self.history.codes))
         if len(unknown := own.difference(self.codes)) > len(own) / 2:
             found.append(f"The model does not know {len(unknown)} of the {len(own)} codes.")
+        if events := sorted(
+            n for n in unknown if matches(n, study.tasks[self.subject.task].events)
+        ):
+            found.append(f"The model takes no account of the earlier event {listing(events, 3)}.")
         least = settings(study).min_visits - 1
         if study.tasks[self.subject.task].events and len(self.months) < least:
             found.append(f"The model learnt from histories of {least} visits or more.")
