@@ -77,6 +77,8 @@ class Run:
     def row(self, title, risks=None, thresholds=None):
         """With several labels, the mean over those that occur. Other risks are set beside ours."""
         varied = np.flatnonzero(np.ptp(self.labels, axis=0))
+        if not len(varied):
+            return {"model": title, "cases": len(self.labels), "seconds": round(self.seconds)}
         given = self.risks if risks is None else risks
         labels, ours, own = (one[:, varied] for one in (self.labels, self.risks, given))
         flags = given >= (thresholds or self.model.description.readouts[self.task].thresholds)
@@ -147,7 +149,7 @@ def note_timing(bench):
 
 
 def planted_codes(bench):
-    write_histories(folder := bench.scratch / "histories", 8000, seed=1)
+    write_histories(folder := bench.scratch / "histories", 8000, seed=2)
     kinds = pd.read_csv(folder / "patients.csv", index_col="patient_id")["kind"]
     runs = {
         own: Run(bench, folder, "adverse_event", visits={"encoder": own})

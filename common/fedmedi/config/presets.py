@@ -64,6 +64,8 @@ class VisitShape(Settings):
     width: int
     dropout: float
     gru_layers: int
+    both_ways: bool
+    """RETAIN also reads forwards, so that two codes that act together share the credit."""
 
 
 COMPACT_STREAMS = StreamShape(
@@ -80,7 +82,7 @@ COMPACT_STREAMS = StreamShape(
     sink=True,
     pooled=True,
 )
-COMPACT_VISITS = VisitShape(width=32, dropout=0.1, gru_layers=1)
+COMPACT_VISITS = VisitShape(width=32, dropout=0.1, gru_layers=1, both_ways=True)
 
 
 class Architecture(Settings):
@@ -194,7 +196,7 @@ PRESETS = {
                 sink=False,
                 pooled=False,
             ),
-            visits=VisitShape(width=128, dropout=0.2, gru_layers=2),
+            visits=VisitShape(width=128, dropout=0.2, gru_layers=2, both_ways=False),
         ),
         max_features=32,
         defaults={

@@ -4,9 +4,12 @@ from abc import abstractmethod
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import dropout
 
 from fedmedi.config.presets import VisitShape
 from fedmedi.models.encoder import Encoder, Tokens
+
+VISIT_DROPOUT = 0.25
 
 
 class Gru(nn.Module):
@@ -55,18 +58,25 @@ class Retain(VisitsEncoder):
         super().__init__(codes, shape)
         self.for_visits, self.for_variables = Gru(shape.width), Gru(shape.width)
         self.to_alpha, self.to_beta = nn.Linear(shape.width, 1), nn.Linear(shape.width, shape.width)
+        self.forwards = Gru(shape.width) if shape.both_ways else None
         # Else the context starts near zero, and so does every gradient.
         nn.init.ones_(self.to_beta.bias)
 
     def read(self, visits: Tensor, present: Tensor) -> Tensor:
         visits = self.dropout(visits)
         alpha, beta = self.attention(visits, present)
+        if self.forwards is not None:
+            # A visit that may be lost, though attention sees it, cannot carry another's effect.
+            alpha = dropout(alpha, VISIT_DROPOUT, self.training)
         return torch.sum(alpha * beta * visits, dim=1)
 
     def attention(self, visits: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """On each visit, and on each of its dimensions. Both run backwards in time."""
+        """On each visit, and on each of its dimensions. The latest visit comes first."""
         logits = self.to_alpha(self.for_visits(visits, present)) + present.clamp(min=1e-30).log()
-        return logits.softmax(dim=1), self.to_beta(self.for_variables(visits, present)).tanh()
+        states = self.for_variables(visits, present)
+        if self.forwards is not None:
+            states = states + self.forwards(visits.flip(1), present.flip(1)).flip(1)
+        return logits.softmax(dim=1), self.to_beta(states).tanh()
 
 
 class Recurrent(VisitsEncoder):
