@@ -223,9 +223,10 @@ class Model:
 
 def _source(patients: Patients) -> Source:
     if isinstance(patients, dict):
-        for name, table in patients.items():
-            if name not in TABLES or not isinstance(table, pd.DataFrame):
-                raise InputError(f"{name!r} is no DataFrame of {listing(TABLES)}. Correct it.")
+        if not all(isinstance(own, pd.DataFrame) for own in patients.values()):
+            raise InputError("Give a site folder or DataFrames, not a dict of values.")
+        if unknown := [name for name in patients if name not in TABLES]:
+            raise InputError(f"{unknown[0]!r} is no table. Choose from: {listing(TABLES)}.")
         return patients
     if not isinstance(patients, str | os.PathLike | pd.DataFrame):
         raise InputError(f"Give a site folder or a DataFrame, not a {type(patients).__name__}.")

@@ -108,9 +108,11 @@ class Diffusion(nn.Module):
         usual, kept = self.usual[classes], self.kept[step, None]
         row = torch.cat([numbers, _CELL_SCALE * (cells - usual)], dim=1)
         output = self.layers(self.rows_in(row) + condition)
+        # What each noisy feature tells of the clean one. A category fades faster than a number.
+        told = torch.cat([kept.sqrt() * numbers, kept * row[:, self.numbers :]], dim=1)
         for own in torch.as_tensor(classes).unique():
-            strength = _PAIR_SCALE * kept.sqrt() * (own == classes).to(kept)[..., None]
-            output = output + strength * (row @ (self.pairs[own] * self.unrelated))
+            strength = _PAIR_SCALE * (own == classes).to(kept)[..., None]
+            output = output + strength * (told @ (self.pairs[own] * self.unrelated))
         odds = (_CELL_SCALE * output[:, self.numbers :]).clamp(-_MAX_LOGIT, _MAX_LOGIT).exp()
         return (1 - kept).sqrt() * output[:, : self.numbers], self._normalised(usual * odds)
 
