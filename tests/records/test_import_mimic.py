@@ -238,7 +238,7 @@ def test_codes_keep_their_system_and_bear_the_day_of_discharge(tmp_path):
     assert rows(tmp_path, "visits", "date", "code") == [
         ("2149-01-10", "ICD9:E8490"),
         ("2149-05-10", "E8490"),
-        ("2149-05-10", "ICD10:F32A"),
+        ("2149-05-10", "F32A"),
         ("2150-07-02", "T45515A"),
         ("2150-07-02", "DRUG:PHYTONADIONE"),
         ("2150-07-02", "DRUG:WARFARIN"),

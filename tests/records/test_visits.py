@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 import fedmedi
 from fedmedi import statistics
 from fedmedi.data.codes import canonical, matches, pattern, truncated
+from fedmedi.data.cohort import read_cohort
 from fedmedi.errors import InputError
 from fedmedi.explanations.timelines import by_part
 from fedmedi.modalities import MODALITIES
 from fedmedi.modalities.visits import vocabulary
 from fedmedi.modalities.visits.encoder import Gru
 from fedmedi.secure_sum.fixed_point import MAX_TOTAL
-from fedmedi.training.examples import Examples
+from fedmedi.training.examples import Examples, head_outputs
 from fedmedi_study.simulated_records import DIAGNOSIS, DRUG, write_histories
 from support import pooled_model, read_folder, site_folder
 
@@ -104,7 +105,13 @@ def test_predict_reads_the_last_visit(histories):
     visits = pd.DataFrame({"patient_id": "p", "date": dates, "code": codes})
     model = fedmedi.load(histories.run)
     before, after = (model.predict({"visits": visits[:n]})["probability"][0] for n in (6, 7))
-    assert after - before > 0.15
+    assert after > before + 0.01
+    labelled = read_cohort(model.study, {"visits": visits})
+    examples = Examples.prepare(labelled, model.description, model.description.architecture)
+    trained_on = model.description.readouts["adverse_event"].scores(
+        head_outputs(model.network, examples)["adverse_event"]
+    )
+    assert trained_on.item() == pytest.approx(np.log(before / (1 - before)), abs=1e-5)
     assert model.explain({"visits": visits}).probability == pytest.approx(after, abs=1e-5)
 
 

@@ -12,7 +12,7 @@ from fedmedi_study.protocol.classical import NUMBERS, Boosted, Forest, Linear
 from fedmedi_study.protocol.cnn_lstm import SEQUENCES
 from fedmedi_study.protocol.federated import Federated
 from fedmedi_study.protocol.material import Material
-from fedmedi_study.protocol.networks import Centralised, CnnLstm, SiteAlone
+from fedmedi_study.protocol.networks import LSTM_PATIENCE, Centralised, CnnLstm, SiteAlone
 
 FEDERATED = "Federated"
 CENTRALISED = "Centralised"
@@ -152,7 +152,10 @@ class Plan:
                 own = "Ridge regression" if is_ridge else title
                 self.arms.append(kind(f"{name}-{place}", own, _only(plain, [task])))
         if able := [own for own in study.predicted_tasks if SEQUENCES & {*study.tasks[own].inputs}]:
-            self.arms.append(CnnLstm("cnn-lstm", "CNN-LSTM", _only(plain, able)))
+            # With few rounds it would end on its first plateau, and be no fair baseline.
+            rounds = {"rounds": max(study.federation.rounds, LSTM_PATIENCE)}
+            longer = _only(plain, able).changed(federation=rounds)
+            self.arms.append(CnnLstm("cnn-lstm", "CNN-LSTM", longer))
         else:
             self.left_out["CNN-LSTM"] = "no task reads a table, glucose or labs"
 
