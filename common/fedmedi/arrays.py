@@ -36,3 +36,9 @@ def in_runs(firsts: Array, counts: Array) -> Array:
 def split_by(owners: Array, count: int) -> list[slice]:
     """The run of each of `count` owners, in an array that is sorted by owner."""
     return [*itertools.starmap(slice, itertools.pairwise(owners.searchsorted(range(count + 1))))]
+
+
+def grouped(owners: Array, count: int) -> list[Array]:
+    """The positions of each of `count` owners' entries, in their order. Others are left out."""
+    order = np.argsort(owners, kind="stable")
+    return [order[run] for run in split_by(owners[order], count)]

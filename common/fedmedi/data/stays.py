@@ -32,14 +32,14 @@ class Timed:
 
 def within_window(folder: SiteFolder, table: Columns, window: int) -> Timed:
     rows, records = matched(folder, table)
-    written, admitted = _written_hours(folder, table), _admissions(folder)[records]
+    written, admitted = _written_hours(folder, table), _admissions(folder)
     # A spreadsheet writes a date as a count of days, and no stay lasts so many hours.
     if written is None or np.fmin.reduce(written) > _LONGEST_STAY:
-        hours = (_moments(folder, table)[rows] - admitted) / 3600
+        hours = (_moments(folder, table, admitted)[rows] - admitted[records]) / 3600
     else:
         _refuse_mixed_stays(folder, table, rows)
         hours = written[rows]
-    hours = np.where(hours > (folder.moments[records] - admitted) / 3600, np.inf, hours)
+    hours = np.where(hours > (folder.moments - admitted)[records] / 3600, np.inf, hours)
     reasons = {
         "with no time, or no time of admission": np.isnan(hours),
         f"from over {HOURS_BEFORE} hours before admission": hours < -HOURS_BEFORE,
@@ -98,14 +98,14 @@ def _admissions(folder: SiteFolder) -> Array:
     return folder.padded(folder.patients.times(ADMISSION_TIME)[:, None])[:, 0]
 
 
-def _moments(folder: SiteFolder, table: Columns) -> Array:
+def _moments(folder: SiteFolder, table: Columns, admitted: Array) -> Array:
     if folder.patients is None or not (header := _admission_header(folder)):
         raise InputError(
             f"{table.table.source}: 'time' holds dates, and nothing says when each stay began. Add "
             f"a column {ADMISSION_TIME} to patients.csv, or give hours from admission."
         )
     began = folder.patients.table.cells[header]
-    if (is_vague := _is_date_alone(began, _admissions(folder)[: len(began)])).any():
+    if (is_vague := _is_date_alone(began, admitted[: len(began)])).any():
         raise folder.patients.table.error(
             began, is_vague, "has no time of day, so its window cannot be placed. Add it."
         )

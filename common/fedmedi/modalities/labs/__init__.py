@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pydantic import JsonValue
 
-from fedmedi.arrays import Array, Blocks, split_by
+from fedmedi.arrays import Array, Blocks, grouped
 from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
 from fedmedi.data.folder import SiteFolder
@@ -72,12 +72,11 @@ class Labs(Modality):
 
     def count(self, study: Study, values: Array) -> Blocks:
         series, features = Series.joined(values)[0], as_numbers(study)
-        order = np.argsort(series.variables, kind="stable")
-        runs = split_by(series.variables[order], len(features))
+        groups = grouped(series.variables, len(features))
         return {
-            name: scaling.count(feature, series.values[order[run]])
-            for (name, feature), run in zip(features.items(), runs, strict=True)
-            if run.stop > run.start
+            name: scaling.count(feature, series.values[own])
+            for (name, feature), own in zip(features.items(), groups, strict=True)
+            if len(own)
         }
 
     def holders(self, study: Study, values: Array) -> Blocks:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from fedmedi.arrays import Array, in_runs, split_by, starts
+from fedmedi.arrays import Array, grouped, in_runs, starts
 from fedmedi.modalities.clinical.scaling import Scale
 from fedmedi.modalities.labs.series import Series
 
@@ -25,10 +25,9 @@ class Batches:
     ) -> None:
         series, owners = Series.joined(stays, window)
         scaled = np.full(len(owners), np.nan, dtype=np.float32)
-        order = np.argsort(series.variables, kind="stable")
-        for name, run in zip(names, split_by(series.variables[order], len(names)), strict=True):
+        for name, own in zip(names, grouped(series.variables, len(names)), strict=True):
             if name in scales:
-                scaled[order[run]] = scales[name].apply(values := series.values[order[run]])
+                scaled[own] = scales[name].apply(values := series.values[own])
                 if len(values) and scales[name].is_beyond(values):
                     logger.warning(
                         "Most values of %s are beyond the training range. Check the unit.", name

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from fedmedi.arrays import Array, objects, split_by
+from fedmedi.arrays import Array, grouped, objects, split_by
 from fedmedi.config.feature import Feature
 from fedmedi.config.records import Labs
 from fedmedi.data.columns import Columns
@@ -31,10 +31,10 @@ def read_series(labs: Labs, window: int, folder: SiteFolder) -> Array:
     owners = np.full(len(table), _UNKNOWN)
     owners[timed.rows] = timed.records
     variables[owners == _UNKNOWN] = _UNKNOWN
-    values, order = np.full(len(table), np.nan), np.argsort(variables, kind="stable")
-    for name, run in zip(names, split_by(variables[order], len(names)), strict=True):
+    values = np.full(len(table), np.nan)
+    for name, own in zip(names, grouped(variables, len(names)), strict=True):
         feature = labs.variables[name].model_copy(update={"column": None})
-        for unit, rows in _by_unit(table, name, feature, order[run]):
+        for unit, rows in _by_unit(table, name, feature, own):
             values[rows] = _read(table, cells.iloc[rows].rename(name), feature, unit, owners[rows])
     kept = ~np.isnan(values[timed.rows])
     rows, records = timed.rows[kept], timed.records[kept]
@@ -132,11 +132,10 @@ def _without_ties(whole: Series, records: Array) -> tuple[Series, Array]:
 
 
 def _describe(folder: SiteFolder, names: list[str], whole: Series, records: Array) -> None:
-    order = np.argsort(whole.variables, kind="stable")
-    for name, run in zip(names, split_by(whole.variables[order], len(names)), strict=True):
-        values = whole.values[order[run]]
+    for name, own in zip(names, grouped(whole.variables, len(names)), strict=True):
+        values = whole.values[own]
         folder.report.labs[name] = VariableReport(
             values=len(values),
-            records=len(np.unique(records[order[run]])),
+            records=len(np.unique(records[own])),
             spread=np.quantile(values, [0, 0.5, 1]).tolist() if len(values) else [],
         )

@@ -22,7 +22,6 @@ from fedmedi.modalities.medications.fact_reader import fact_cells
 from fedmedi.modalities.medications.reader import (
     ALLERGIES,
     MEDICATIONS,
-    drug_table,
     read_treatments,
 )
 
@@ -36,7 +35,7 @@ class Medications(LabellingModality):
 
     def records(self, folder: SiteFolder) -> pd.DataFrame:
         """Only where no table of patients says who is here."""
-        table = None if folder.patients is not None else drug_table(folder, MEDICATIONS)[0]
+        table = None if folder.patients is not None else folder.entries(MEDICATIONS, MEDICATIONS)[0]
         return (
             super().records(folder) if table is None else table.ids(distinct=False)[["patient_id"]]
         )
@@ -98,7 +97,7 @@ class Medications(LabellingModality):
         return VariablesEncoder(variables, architecture.fusion.width)
 
     def has_labels(self, study: Study, task: str, folder: SiteFolder) -> bool:
-        return drug_table(folder, MEDICATIONS)[0] is not None
+        return folder.entries(MEDICATIONS, MEDICATIONS)[0] is not None
 
     def case_labels(self, study: Study, task: str, folder: SiteFolder, values: Array) -> Array:
         drugs = _drugs(study)

@@ -28,10 +28,6 @@ _NOTHING = re.compile(r"nkd?a|nil|(no|none)( known)?( drug)?( medications?| alle
 Entry = TypeVar("Entry")
 
 
-def drug_table(folder: SiteFolder, stem: str) -> tuple[Columns | None, bool]:
-    return folder.entries(stem, MEDICATIONS)
-
-
 def read_treatments(study: Study, folder: SiteFolder) -> Array:
     if not folder.allows(MEDICATIONS):
         return objects([None] * len(folder.ids))
@@ -103,7 +99,7 @@ def _by_record(
     folder: SiteFolder, stem: str, read: Callable[[Columns], Sequence[Entry | None]]
 ) -> list[list[Entry]]:
     """Empty if the folder does not tell. A row with no `record_id` holds for all of a patient's."""
-    table, is_there = drug_table(folder, stem)
+    table, is_there = folder.entries(stem, MEDICATIONS)
     found: list[list[Entry]] = [[] for _ in range(len(folder.ids) * is_there)]
     if table is None:
         return found
