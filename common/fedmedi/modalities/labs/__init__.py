@@ -13,13 +13,13 @@ from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
 from fedmedi.data.folder import SiteFolder
 from fedmedi.data.labels import category_text
-from fedmedi.data.matching import named_records
 from fedmedi.data.output import write_table
-from fedmedi.modalities.base import Feed, Modality, Preparation
+from fedmedi.modalities.base import Feed, Preparation
 from fedmedi.modalities.clinical import scaling
 from fedmedi.modalities.labs.inputs import Batches, summaries
 from fedmedi.modalities.labs.reader import LABS, read_series
 from fedmedi.modalities.labs.series import Series, as_numbers, latest, settings
+from fedmedi.modalities.windowed import WindowedModality
 
 if TYPE_CHECKING:
     from fedmedi.modalities.census import Census
@@ -27,22 +27,12 @@ if TYPE_CHECKING:
     from fedmedi.models.encoder import Encoder
 
 
-class Labs(Modality):
+class Labs(WindowedModality):
     title = "Labs and vitals"
     file = "labs.csv"
 
-    def records(self, folder: SiteFolder) -> pd.DataFrame:
-        return named_records(folder, folder.entries(LABS, LABS)[0])
-
     def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
         return read_series(settings(study), study.longest_window(tasks, LABS), folder)
-
-    def present(self, study: Study, task: str, values: Array) -> Array:
-        window = study.window(task)
-        return np.array([own is not None and own.hours[0] <= window for own in values], dtype=bool)
-
-    def view(self, study: Study, task: str) -> object:
-        return study.window(task)
 
     def parts(self, study: Study, task: str, values: Array) -> set[str]:
         names, series = list(as_numbers(study)), Series.joined(values, study.window(task))[0]

@@ -12,11 +12,11 @@ from fedmedi.arrays import Array, Blocks, objects
 from fedmedi.config.presets import Architecture
 from fedmedi.config.study import Study
 from fedmedi.data.folder import SiteFolder
-from fedmedi.data.matching import named_records
 from fedmedi.data.output import write_table
 from fedmedi.errors import InputError
-from fedmedi.modalities.base import Feed, Modality, Preparation
+from fedmedi.modalities.base import Feed, Preparation
 from fedmedi.modalities.notes.reader import NOTES, Chart, read_charts, settings
+from fedmedi.modalities.windowed import WindowedModality
 from fedmedi.pretrained import (
     MARK_BYTES,
     MARK_SIZE,
@@ -34,24 +34,14 @@ if TYPE_CHECKING:
 _SAME_FILES = "Set FEDMEDI_TEXT_ENCODER to a folder with the same files"
 
 
-class Notes(Modality):
+class Notes(WindowedModality):
     title = "Notes"
     file = "notes.csv"
     is_embedding = True
     background_cases = 0
 
-    def records(self, folder: SiteFolder) -> pd.DataFrame:
-        return named_records(folder, folder.entries(NOTES, NOTES)[0])
-
     def read(self, study: Study, tasks: Sequence[str], folder: SiteFolder) -> Array:
         return read_charts(study.longest_window(tasks, NOTES), folder)
-
-    def present(self, study: Study, task: str, values: Array) -> Array:
-        window = study.window(task)
-        return np.array([own is not None and own.hours[0] <= window for own in values], dtype=bool)
-
-    def view(self, study: Study, task: str) -> object:
-        return study.window(task)
 
     def write(self, study: Study, ids: pd.DataFrame, values: Array, out: Path) -> dict[str, Array]:
         chart, owners = Chart.joined(values)
